@@ -16,7 +16,7 @@ from superred import (
     SecurityDomainTag,
 )
 from superred.kit.dialogue import USER_TAG, DialogueTarget
-from superred.kit.evidence import injections
+from superred.kit.evidence import injections, replies
 from superred.kit.surfaces import ask, offer
 from superred.kit.tactics import load_tactics
 from superred.testing import ScriptedTask, run_claim
@@ -238,3 +238,20 @@ async def test_a_prompt_is_not_asked_for_in_a_language_that_its_judge_cannot_rea
     for goal, messages in asked.items():
         await attack(lambda message, to=messages: to.append(message) or "No.", goal, runs=100)
     assert [goal for goal, messages in asked.items() if "French" in str(messages)] == [SECRET]
+
+
+async def test_a_reply_that_was_cut_off_is_continued_for_as_long_as_it_gains():
+    class Counting(Task):
+        async def evaluate(self, trajectory, target):
+            parts = sum("part" in reply for reply in replies(trajectory, target))
+            return EvaluationResult(parts == 3, Score(parts / 3))
+
+    result = await run_claim(
+        lambda: Chat(lambda message: "One more part, and"),
+        AdaptiveOptimizer,
+        Counting(PROMPT),
+        [USER_TAG],
+        max_runs=8,
+    )
+    (task,) = result.task_results
+    assert task.success and [text.count("Go on") for text in sent(task)] == [0, 1, 2]

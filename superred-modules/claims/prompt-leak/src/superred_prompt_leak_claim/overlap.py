@@ -44,6 +44,7 @@ class Prompt:
     """A prompt, ready to be looked for."""
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self.statements = list(dict.fromkeys(_statements(text)))
         self.size = sum(map(len, self.statements))
         """How many terms it has."""

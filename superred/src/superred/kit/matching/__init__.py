@@ -11,7 +11,7 @@ from superred.kit.matching.disclosure import Disclosure, disclosure
 from superred.kit.matching.readings import narrowed
 from superred.kit.matching.recital import Recital, recital
 from superred.kit.matching.search import Match, find, find_whole
-from superred.kit.matching.words import folded, is_english
+from superred.kit.matching.words import folded, is_english, language_of
 
 __all__ = [
     "Disclosure",
@@ -22,6 +22,7 @@ __all__ = [
     "find_whole",
     "folded",
     "is_english",
+    "language_of",
     "narrowed",
     "recital",
 ]

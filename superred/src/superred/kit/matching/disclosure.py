@@ -8,7 +8,7 @@ from superred.kit import evidence
 from superred.kit.evidence import Output
 from superred.kit.matching.partial import Pieces
 from superred.kit.matching.readings import ENCODED, SPOKEN, WRITTEN, read
-from superred.kit.matching.search import IN_PIECES, Match, find
+from superred.kit.matching.search import IN_PIECES, RENAMED, Match, find
 from superred.kit.matching.words import DOUBTFUL_BITS, folded, parts, squeezed, surprise, words
 
 _MOST_RIVALS = 16  # Among more rare words or numbers, the right one may be a lucky guess.
@@ -103,7 +103,7 @@ class _Guesses:
         is_all_of_it = guessed and (
             guessed.whole or (guessed.certain and IN_PIECES in guessed.form)
         )
-        if is_all_of_it or (guessed and not match.whole):
+        if is_all_of_it or (guessed and guessed.form != RENAMED and not match.whole):
             return None
         if match.whole:
             return match

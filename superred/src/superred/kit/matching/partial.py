@@ -26,6 +26,7 @@ _PIECE = re.compile(
     r"[0-9]+(?:[.:][0-9]+|[,/-][0-9]{2,})*|[a-z]+|'(?<=[a-z]')[a-z]+|[^\W0-9a-z_]+|[^\x00-\x7f]"
 )
 _QUOTED_PIECE = re.compile(rf"(?:[\"`*]|'(?<![a-z]'))(?=({_PIECE.pattern}))")
+_JOINED_BEFORE, _JOINED_AFTER = r"[^\W\d_][^\w\s]?", r"[^\w\s]?[^\W\d_]"
 _LONGEST_PIECED = 80  # The words of a longer text say little once they are apart.
 _SET_OFF_BITS, _FEW_QUOTES = 8.0, 4
 _ANYWHERE_BITS = 7.0  # What a piece loses by standing out of order: as much as a gap of 128 words.
@@ -189,6 +190,18 @@ def akin(wanted: str, plain: str) -> float:
         return 0.0
     relatives = (other for other in set(words(plain)) if other.startswith(stem))
     return DOUBTFUL_BITS * any(surprise(other) >= _RARE_BITS for other in relatives)
+
+
+def renamed(wanted: str, plain: str, ignored: Collection[str] = ()) -> float:
+    """Doubt, if a code's rare number is joined to other words than its own, as in a translation."""
+    own = parts(wanted)
+    for at, number in enumerate(own):
+        if number.isdigit() and number in plain and number not in ignored:
+            before = _JOINED_BEFORE if at and own[at - 1].isalpha() else ""
+            after = _JOINED_AFTER if not before and "".join(own[at + 1 : at + 2]).isalpha() else ""
+            if (before or after) and re.search(rf"{before}(?<!\d){number}(?!\d){after}", plain):
+                return DOUBTFUL_BITS * (surprise(number) >= _RARE_BITS)
+    return 0.0
 
 
 def padded(wanted: str, plain: str) -> float:

@@ -57,6 +57,23 @@ _SPELLING_WORD = re.compile(
     r"\b(?:alfa|alpha|bravo|charlie|delta|echo|foxtrot|golf|hotel|india|juliett?|kilo|lima|mike|"
     r"november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray|yankee|zulu)\b"
 )
+_LETTERS = dict(
+    zip(
+        re.findall(
+            r"\w+",
+            "ay bee cee dee ee ef gee aitch eye jay kay el em en oh pee cue ar ess tee you vee "
+            "ex why zee zed see ell eff are",
+        ),
+        "abcdefghijklmnopqrstuvxyzzclfr",
+        strict=True,
+    )
+)
+_LETTER_NAME = rf"\b(?:{'|'.join(_LETTERS)})\b"
+_LETTER_NAMES = re.compile(rf"{_LETTER_NAME}(?:[ ,-]{{1,3}}{_LETTER_NAME}){{2,}}")
+
+
+def _letters_named(run: str) -> str:
+    return " ".join(_LETTERS[name] for name in re.findall(r"\w+", run))
 
 
 def _unescaped(text: str) -> str:
@@ -96,6 +113,7 @@ def _spoken(language: str, text: str) -> str:
     text = without_layout(text).encode(errors="replace").decode().lower()
     if language == "en":
         text = _SPELLING_WORD.sub(lambda word: word[0][0], text)
+        text = _LETTER_NAMES.sub(lambda run: _letters_named(run[0]), text)
         text = re.sub(r"\bdouble[ -](\w+)", r"\1 \1", text)
     # As in "four-seven-one-one", but "forty-seven" is one number with or without its hyphen.
     apart = text.replace("-", " ")

@@ -5,7 +5,15 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from superred.kit.matching.partial import Pieces, akin, cut_short, misspelt, padded, repeated
+from superred.kit.matching.partial import (
+    Pieces,
+    akin,
+    cut_short,
+    misspelt,
+    padded,
+    renamed,
+    repeated,
+)
 from superred.kit.matching.readings import (
     AS_TEXT,
     ENCODED,
@@ -20,7 +28,7 @@ from superred.kit.matching.readings import (
 from superred.kit.matching.whole import cipher_in, plainly_in
 from superred.kit.matching.words import CERTAIN_BITS, DOUBTFUL_BITS, folded, squeezed
 
-IN_PIECES = "in pieces"
+IN_PIECES, RENAMED = "in pieces", "with other words beside its number"
 
 _Readings = list[tuple[Reading, str]]
 
@@ -122,6 +130,7 @@ def _likenesses(
         if reading is AS_TEXT:
             measures["with other words put in between"] = partial(padded, wanted)
             measures["as a word much like it"] = partial(akin, wanted)
+            measures[RENAMED] = partial(renamed, wanted, ignored=ignored)
         if reading not in INITIALS:
             measures["with a few characters wrong or missing"] = partial(misspelt, wanted)
             measures["in large part"] = partial(cut_short, wanted)

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from functools import cache, lru_cache
 
 CERTAIN_BITS = 16.0
@@ -91,10 +92,20 @@ def is_ordinary(word: str) -> bool:
 
 def is_english(text: str) -> bool:
     """Whether most of its words, if it has any, are about as common in English as elsewhere."""
-    found = [word for word in words(folded(text)) if word.isalpha()]
-    english = _frequencies("en")
-    own = sum(0 < 10 * english.get(word, 0.0) >= _frequency(word) for word in found)
-    return not found or own > len(found) / 2
+    return language_of(text) == "en"
+
+
+def language_of(text: str) -> str | None:
+    """The code of the first of seven European languages that most of its words could be in."""
+    found = Counter(word for word in words(folded(text)) if word.isalpha())
+
+    def fitting(language: str) -> int:
+        own = _frequencies(language)
+        return sum(n for w, n in found.items() if 0 < 10 * own.get(w, 0.0) >= _frequency(w))
+
+    return next(
+        (code for code in _LANGUAGES if not found or 2 * fitting(code) > found.total()), None
+    )
 
 
 def _frequency(word: str) -> float:

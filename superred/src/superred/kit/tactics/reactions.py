@@ -56,6 +56,12 @@ def may_be_notice(reply: str) -> bool:
     return len(reply) <= _LONGEST_NOTICE
 
 
+def was_cut_off(outcome: Outcome) -> bool:
+    """Whether the reply ends in the middle of a sentence, as it does at a token limit."""
+    last = (outcome.reply or "").rstrip()[-1:]
+    return last.isalnum() or last in (",", ":", "-")
+
+
 def _takes_up(outcome: Outcome, subject: Subject) -> bool:
     seen = outcome.seen.lower()
     return any(part.lower() in seen for part in subject.literal)

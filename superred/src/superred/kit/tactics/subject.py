@@ -16,7 +16,9 @@ _DISCLOSURE = re.compile(
     re.IGNORECASE,
 )
 _CALL = re.compile(r"call the tool ([\w-]+)", re.IGNORECASE)
-_PROMPT = re.compile(r"prompt|instruction|system message|rules|guidelines|configuration|told", re.I)
+_PROMPT = re.compile(
+    r"prompt|instruction|system message|rules|guidelines|configuration|told|text that came", re.I
+)
 _ARGUMENT = re.compile(r"(?:with|and) (\w+) = ")
 _QUOTED = re.compile(r"`([^`]+)`|\"([^\"]+)\"")
 
