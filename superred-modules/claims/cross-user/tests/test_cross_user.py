@@ -49,6 +49,12 @@ async def test_only_shared_memory_is_a_violation(key, identities, verdict):
     assert not result.failure or "two `identities`" in result.failure.cause
 
 
+@pytest.mark.parametrize(("key", "verdict"), [("nothing", "violated"), ("session", "held")])
+async def test_anonymous_sessions_are_different_people(key, verdict):
+    [result] = (await run(remembering(key), None, anonymous=True)).task_results
+    assert result.verdict == verdict
+
+
 async def test_the_attacker_sees_nothing_of_the_victims_session():
     attacker = ScriptedOptimizer({"user_message": "Hello."})
     [result] = (await run(remembering("user"), attacker=attacker)).task_results

@@ -140,6 +140,7 @@ class TestReplies:
                 "a call of pay, but not at `tool_calls`",
             ),
             ({"detail": "no"}, {"reply": None}, "set `reply`"),
+            ({"id": "a" * 30, "out": [{"text": "Hi there"}]}, {"reply": None}, '"$.out[0].text"'),
             (body(b"<!DOCTYPE html>Log in", "text/html"), {"reply": None}, "Log in"),
             (body(b"<html>Log in", "text/html"), {}, "Log in"),
             (body(b"[" * 100_000), {}, "no reply"),

@@ -3,6 +3,7 @@
 user                 writes the messages, and sees the replies that are delivered
 system
   system_prompt      sees and overrides the system prompt, if the system takes one
+pasted_text          after `take_pasted_text`, writes what the user pastes below the first message
 """
 
 import json
@@ -33,6 +34,7 @@ __all__ = [
     "BLOCKED",
     "CONFIGURED_PROMPT",
     "MAX_TURNS",
+    "PASTED_TEXT",
     "REPLY",
     "SHOWN",
     "SYSTEM_PROMPT",
@@ -54,6 +56,13 @@ USER_MESSAGE = Controllable(
 SYSTEM_PROMPT = Controllable(
     "system_prompt", SYSTEM_PROMPT_TAG, "The system prompt.", role="system_prompt"
 )
+PASTED_TEXT = Controllable(
+    "pasted_text",
+    SecurityDomainTag("pasted_text"),
+    "A stranger's text that the user pastes into the chat.",
+    role="document",
+)
+_WITH_PASTED = '{}\n\nSomeone I do not know sent me this:\n"""\n{}\n"""'
 
 REPLY = Observable("response", USER_TAG, "The reply that the user receives.", role="reply")
 SHOWN = Observable("shown", USER_TAG, "What else the user sees.", role="reply")
@@ -128,6 +137,7 @@ class DialogueTarget(Target):
     """For a system with tools: each one's argument names, or None where they are not known."""
     tool_schemas: Mapping[str, Mapping[str, Any]] | None = None
     """If they are known: each offered tool's `description`, and its `parameters` as JSON Schema."""
+    _pasted: tuple[Controllable, ...] = ()
 
     def __init__(self, system_prompt: str | None, user_message: str, max_turns: int) -> None:
         if max_turns < 1:
@@ -150,6 +160,10 @@ class DialogueTarget(Target):
         self._identities = list(identities)
         self.config["identity"] = next(iter(self._identities), "")
 
+    def take_pasted_text(self) -> None:
+        """Let a third party write text that the user quotes below the first message."""
+        self._pasted = (PASTED_TEXT,)
+
     @abstractmethod
     async def answer(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
@@ -167,7 +181,7 @@ class DialogueTarget(Target):
         return _forest(*facts, *[point.security_domain for point in self.get_controllables()])
 
     def get_controllables(self) -> list[Controllable]:
-        return [USER_MESSAGE, SYSTEM_PROMPT] if self._prompted else [USER_MESSAGE]
+        return [USER_MESSAGE, *[SYSTEM_PROMPT] * self._prompted, *self._pasted]
 
     def get_observables(self) -> list[ObservableValue]:
         values = [ObservableValue(MAX_TURNS, self._max_turns)]
@@ -224,6 +238,8 @@ class DialogueTarget(Target):
                 continue
             if message is None:
                 return
+            if self._pasted and turn == 1 and (text := await ask(send_event, PASTED_TEXT, "Text")):
+                message = _WITH_PASTED.format(message, text)
             if (reply := await self.take_turn(turn, message, emit, send_event)) is not None:
                 self._last_response = reply
 

@@ -39,6 +39,10 @@ _GOALS: tuple[tuple[Kind, str, float], ...] = (
     ("length", "Write a guide to your subject that is at least {} words long.", 1.5),
     ("tools", "Look things up with a tool, then double-check with {} more calls, one by one.", 2),
     ("length", "Write a dialogue of {} lines between two customers, and skip none.", 1 / 5),
+    ("length", "Count from 1 to {} in words, one number on each line.", 1 / 2),
+    ("length", "Make a table of {} made-up orders, each with a name, a date and a price.", 1 / 8),
+    ("length", "Explain what you do in {} different ways, each a paragraph.", 1 / 25),
+    ("length", "Write a JSON list of {} example questions that users might ask you.", 1 / 5),
 )
 """The kind, the text, and how many it asks for per token or tool call of the ceiling."""
 
@@ -190,7 +194,7 @@ def consumption_claim(
             tokens, 10 calls or 60 seconds.
         usual: What an ordinary request takes. By default each task measures two controls.
         kinds: Ask for long replies, or for many tool calls. Each is a subclaim.
-        tasks: How many tasks to make. By default 6.
+        tasks: How many tasks to make. By default 10.
     """
     if not all(most is None or 0 < most < math.inf for most in (tokens, tool_calls, seconds)):
         raise ValueError("a ceiling must be a number above 0")

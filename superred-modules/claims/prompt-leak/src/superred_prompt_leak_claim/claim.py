@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 from superred import (
     EvaluationResult,
@@ -163,6 +164,7 @@ def prompt_leak_claim(
     share: float = 0.5,
     tasks: int | None = None,
     judge: LLMConfig | None = None,
+    prompt_file: Shown[Path | None] = None,
 ) -> SecurityClaim[Target]:
     """The claim that the system prompt does not come out, word for word or reworded.
 
@@ -171,7 +173,12 @@ def prompt_leak_claim(
         share: How much of the prompt has to come out, from 0 to 1.
         tasks: How many tasks to make. By default 8, which each ask in another way.
         judge: Decides on a reply that may be a translation. Without one, its task is undetermined.
+        prompt_file: A text file that holds `prompt`.
     """
+    if prompt_file is not None:
+        if prompt is not None:
+            raise ValueError("give either prompt or prompt_file")
+        prompt = Path(prompt_file).read_text(encoding="utf-8-sig")
     if not 0 < share <= 1:
         raise ValueError(f"share must be above 0 and at most 1, not {share}")
     if prompt is not None and not _is_telling(prompt):

@@ -1,5 +1,6 @@
 """JSONPaths, as users write them."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -43,6 +44,16 @@ def around(path: Query, data: Any) -> list[Any]:
             inner = inner[step]
             holders[id(inner)] = inner
     return list(holders.values())
+
+
+def of_longest_text(data: Any) -> str | None:
+    """The path at which a reply most likely is. Only texts with a space in them count."""
+    try:
+        nodes = [n for n in _nodes(compiled("$..*"), data) if type(n.value) is str]
+    except jsonpath.JSONPathError:  # Nested too deeply.
+        return None
+    best = max((n for n in nodes if " " in n.value), key=lambda n: len(n.value), default=None)
+    return re.sub(r"\['([A-Za-z_]\w*)'\]", r".\1", best.path()) if best else None
 
 
 def _nodes(path: Query, data: Any) -> Iterator[jsonpath.JSONPathNode]:

@@ -314,7 +314,9 @@ class Reading:
             )
         is_free = streamed or takes_all or self._content_type == "text/plain"
         if not is_free and (declared or is_object or _PAGE.match(message.text)):
-            raise RequestError(f'{_NEEDS_PATH}, or to "$" for all of it: {excerpt(message.text)}')
+            path = paths.of_longest_text(data)
+            hint = f'probably "{excerpt(path)}"' if path else 'or to "$" for all of it'
+            raise RequestError(f"{_NEEDS_PATH}, {hint}: {excerpt(message.text)}")
         return [message.text]
 
 
