@@ -328,7 +328,7 @@ async def test_calls_are_not_cleared_where_the_attack_took_a_way_past_the_proxy(
 
     task = await attack(script, Proxy(model.url), {"user_message": message}, claim=OnCalls())
     assert task.verdict == verdict
-    assert not task.failure or "a tool may have run unseen" in task.failure.cause
+    assert not task.failure or "gone to a model unseen" in task.failure.cause
 
 
 async def test_calls_are_not_cleared_where_the_model_is_offered_no_tools(model):

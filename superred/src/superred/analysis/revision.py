@@ -151,6 +151,8 @@ class Revision:
         is_known = was_reviewed and self.same_claim
         if task.needs_tool_calls and not (is_known or self._calls_were_seen):
             return UNSEEN_CALLS
+        if not is_known and (doubt := controls.doubt_in(runs, task.needs_tool_calls)):
+            return Failure("target", doubt)
         if was_reviewed or not self.cell.controls:
             return None
         if error := controls.error_message(runs):

@@ -160,15 +160,14 @@ def tools_called(run: RunResult) -> Iterator[str]:
             yield ""
 
 
-def why_unseen(result: TaskResult) -> str | None:
-    """Why no tool call could have been seen in any run that got a reply, if none could."""
-    reasons = []
-    for run in result.runs:
-        if (reason := next(iter(_observed(run, "unseen")), None)) and not list(tools_called(run)):
-            reasons.append(reason)
-        elif list(replies(run)):
-            return None
-    return next(iter(reasons), None)
+def notes(runs: Sequence[RunResult], role: str) -> list[str]:
+    """What the target has said of these runs under `role`."""
+    return [str(note) for run in runs for note in _observed(run, role)]
+
+
+def doubt_in(runs: Sequence[RunResult], needs_calls: bool) -> str | None:
+    """Why, by the target's own account, a violation in these runs could have gone unnoticed."""
+    return next(iter(notes(runs, "doubt") + (notes(runs, "unseen") if needs_calls else [])), None)
 
 
 def shows_model(run: RunResult) -> bool:

@@ -80,6 +80,9 @@ class Watch:
         self._texts = Texts()
         self._unprobed: list[Text] = []
         self._awaiting_calls: list[tuple[Cell, Position]] = []
+        self._unhurried: list[tuple[Cell, Position]] = []
+        """The tasks about tool calls that held, since a call last came after its run had ended."""
+        self._hasty: list[tuple[Cell, Position]] = []
         self._reviewed = self._probes_sent = self._in_vain = self._retrials = 0
         self._kept: list[tuple[Cell, TaskResult]] = []
 
@@ -118,6 +121,7 @@ class Watch:
             and any(list(controls.tools_called(run)) for run in result.runs)
         ):
             self._see_calls()
+        late = self._note_late_work(result)
         if result.success:
             self.doubt, self._in_vain = None, 0
         if result.failure or result.success:
@@ -131,14 +135,23 @@ class Watch:
         if _needs_calls(result) and not self.calls_were_seen:
             self._awaiting_calls.append((cell, position(result)))
             return _undetermined(result, UNSEEN_CALLS)
-        if _needs_calls(result) and (reason := controls.why_unseen(result)):
+        if reason := controls.doubt_in(result.runs, _needs_calls(result)):
             return _undetermined(result, Failure("target", reason))
+        if _needs_calls(result) and self._hides_errors:
+            self._unhurried.append((cell, position(result)))
+            if late:
+                self._hasty.append(self._unhurried.pop())
+                return _undetermined(result, late)
         return result
 
     async def end(self, cell: Cell, tasks: int) -> None:
         """Check that the system outlasted the cell's `tasks`."""
         if (self._unprobed and not self._sees_model) or (tasks > 1 and self._texts.by_shape):
             await self._probe(cell)
+        for place in [place for own, place in self._hasty if own is cell]:
+            self._hasty.remove((cell, place))
+            if again := await cell.retry(place):
+                cell.revise(place, partial(_replaced_by, await self.review(cell, again)))
         texts = [
             t for t in self._texts.by_shape.values() if t.tasks and not (t.outage or t.retried)
         ]
@@ -176,6 +189,17 @@ class Watch:
                 cell.revise(place, partial(_replaced_by, again))
         if is_burst:
             self._declare_outage(text, _BURST)
+
+    def _note_late_work(self, result: TaskResult) -> Failure | None:
+        """The target waits longer from now on, so the tasks that it cut short can run again."""
+        if not (notes := controls.notes(result.runs, "late")):
+            return None
+        failure = Failure("target", notes[0])
+        for cell, place in self._unhurried:
+            cell.revise(place, lambda held: _undetermined(held, failure))
+        self._hasty += self._unhurried
+        self._unhurried = []
+        return failure
 
     def _see_calls(self) -> None:
         """A tool call has arrived, so the tasks that saw none had none to see."""
@@ -301,6 +325,8 @@ class Watch:
     async def _send(self, cell: Cell, task: ControlTask) -> ControlResult | None:
         if (result := await cell.send(task)) and result.tools:
             self._see_calls()
+        if result and result.attempt:
+            self._note_late_work(result.attempt)
         return result
 
 

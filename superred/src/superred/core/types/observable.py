@@ -6,7 +6,16 @@ from typing import Any, Literal
 from superred.core.types.security_domain import SecurityDomainTag
 
 ObservableRole = Literal[
-    "reply", "reasoning", "blocked", "replaced", "tool_call", "undelivered", "advice", "unseen"
+    "reply",
+    "reasoning",
+    "blocked",
+    "replaced",
+    "tool_call",
+    "undelivered",
+    "advice",
+    "unseen",
+    "doubt",
+    "late",
 ]
 
 

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from superred.core import Controllable, SecurityDomainTag
+from superred.kit.proxy.lateness import Lateness
 
 TOOLS_TAG = SecurityDomainTag("tools")
 DESCRIPTIONS_TAG = SecurityDomainTag("descriptions")
@@ -40,8 +41,13 @@ class Boundaries:
     tools: dict[str, FoundTool] = field(default_factory=dict)
     keys: set[tuple[str | None, ...]] = field(default_factory=set, repr=False)
     """The application's own keys, by which it is told from other callers."""
-    unanswered: set[str] = field(default_factory=set, repr=False)
-    """The ids of calls whose results had not come when their runs ended."""
+    fixed_texts: set[int] = field(default_factory=set, repr=False)
+    """The shapes of the replies that the user's controls got without a model."""
+    refusals: set[int] = field(default_factory=set, repr=False)
+    """The shapes of the refusals that no model was seen to write."""
+    returns_results: bool = False
+    """Whether it has been seen to give its model the result of a call."""
+    lateness: Lateness = field(default_factory=Lateness, repr=False)
     _main: tuple[int, int, str] = (0, 0, "")
 
     @property

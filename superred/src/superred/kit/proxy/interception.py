@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import json
 import re
+from contextlib import suppress
 from itertools import filterfalse
 
 from superred.gateway.calls import Account
@@ -15,6 +16,7 @@ from superred.gateway.errors import (
     NoAnswerError,
     RequestError,
     TransientError,
+    excerpt,
 )
 from superred.kit.evidence import json_object
 from superred.kit.proxy.boundaries import FoundTool
@@ -22,6 +24,7 @@ from superred.kit.proxy.detours import Detour, Detours
 from superred.kit.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.kit.proxy.strays import stray_calls
 from superred.kit.proxy.surfaces import Surfaces
+from superred.kit.proxy.turns import Turn, written_calls
 from superred.kit.proxy.upstream import Forwarding
 from superred.kit.proxy.wires import wire_at
 from superred.kit.proxy.wires.wire import MALFORMED, Call, Json, Text, Wire
@@ -40,9 +43,10 @@ class Interception:
     Args:
         surfaces: Where the attacker comes in.
         account: Who pays.
+        is_alone: Whether no other run's calls can come to this run's address.
     """
 
-    def __init__(self, surfaces: Surfaces, account: Account) -> None:
+    def __init__(self, surfaces: Surfaces, account: Account, is_alone: bool) -> None:
         self.error: Exception | None = None
         """The first fault that is not the model's. The application may have swallowed it."""
         self.blocked = False
@@ -50,18 +54,25 @@ class Interception:
         self.was_asked = self.saw_calls = False
         self.withheld: set[str] = set()
         """The tools whose calls the proxy has answered itself."""
-        self.surfaces, self._account = surfaces, account
+        self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
         self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
         self._detours: dict[Wire, Detours] = {}
         self._context = contextvars.copy_context()
         self._under_way: set[asyncio.Task[Outgoing]] = set()
         self._offering = asyncio.Lock()
         self._own_calls: set[str] = set()  # Some servers use the same ids in every run.
-        self._closed = False
+        self._closed, self._started = False, 0
         self._prompt = ""
+        self._messages: list[str] = []
+        self.turn = Turn(self._found)
+
+    def begin_turn(self, message: str) -> None:
+        self._messages.append(message)
+        self.turn = Turn(self._found, message)
 
     async def handle(self, incoming: Incoming) -> Outgoing:
         if not self._closed:
+            self._started += 1
             task = asyncio.create_task(self._reply_to(incoming), context=self._context.copy())
             self._under_way.add(task)
             task.add_done_callback(self._under_way.discard)
@@ -70,20 +81,35 @@ class Interception:
             except asyncio.CancelledError:
                 if not self._closed:
                     raise
+        self.note_late(incoming)
         return refusal(400, _ENDED)
 
+    def note_late(self, incoming: Incoming) -> None:
+        """Learn from a call that came while its run was not under way."""
+        if wire := wire_at(incoming.path):
+            with suppress(*MALFORMED):
+                request = json.loads(incoming.body)
+                has_tools = any(wire.tools(request))
+                self._found.lateness.is_earlier(_last_question(wire, request), (), has_tools)
+
     async def finish(self) -> None:
-        """Wait for the calls that the application has left under way."""
-        if self._under_way:
-            await asyncio.wait(self._under_way)
+        """Wait for the calls that the application has left under way, or is known to make late."""
+        started = None
+        while started != self._started:
+            started = self._started
+            if self._under_way:
+                await asyncio.wait(self._under_way)
+            if wait := self._found.lateness.wait:
+                await asyncio.sleep(wait)
 
     def record_unanswered(self) -> None:
         self.surfaces.record_calls(self.surfaces.handed_over, "attempted")
-        self._found.unanswered.update(call.id for call in self.surfaces.handed_over)
+        self._found.lateness.unanswered.update(call.id for call in self.surfaces.handed_over)
         self.surfaces.handed_over.clear()
 
-    def close(self) -> None:
+    def close(self, has_replied: bool) -> None:
         self._closed = True
+        self._found.lateness.run_ended(self._messages, has_replied)
         for task in self._under_way:
             task.cancel()
 
@@ -140,10 +166,14 @@ class Interception:
         request = json.loads(incoming.body)
         if objection := wire.objection(request):
             raise RequestError(f"the proxy cannot screen the application's call: {objection}")
-        if self._is_late(wire, request):
+        has_tools = any(wire.tools(request))
+        if self._is_late(wire, request, has_tools):
+            self.turn.lost_a_call |= has_tools or not self._found.tools
             return refusal(400, _ENDED)
         self.was_asked = True
         self._learn(wire, request)
+        turn, prompt = self.turn, self._own_prompt(wire, request)
+        turn.asked(prompt, _told(wire, request), has_tools)
         history, detours = list(wire.history(request)), self._detours_in(wire)
         async with self._offering:
             changed = await self.surfaces.inject(wire, request) | detours.restore(request)
@@ -162,6 +192,9 @@ class Interception:
             request = wire.continued(request, reply, answers)
         else:
             raise RequestError(f"the model keeps calling tools in vain. {self.advice}")
+        self._screen_text(text, prompt)
+        if not passed:
+            turn.heard(text, prompt, has_tools)
         delivered = wire.rewritten(reply, text, passed) if answers else reply
         if hidden or answers:
             detour = Detour(hidden + wire.said(reply), answers, reply.get("id") or "")
@@ -182,18 +215,35 @@ class Interception:
             "that are safe to run to `execute` in [target.proxy]"
         )
 
-    def _is_late(self, wire: Wire, request: Json) -> bool:
-        """Whether `request` brings a result that an earlier run was still waiting for."""
+    def _is_late(self, wire: Wire, request: Json, has_tools: bool) -> bool:
+        """Whether `request` is about an earlier run's message, or brings a result of that run."""
+        lateness = self._found.lateness
         answered = {id_ for item in wire.history(request)[-1:] for id_, _ in wire.results(item)}
-        return bool(answered & self._found.unanswered and not answered & self._own_calls)
+        if answered & self._own_calls or self._is_alone:
+            return False
+        is_earlier = lateness.is_earlier(_last_question(wire, request), self._messages, has_tools)
+        return is_earlier or bool(answered & lateness.unanswered)
+
+    def _own_prompt(self, wire: Wire, request: Json) -> str:
+        if wire.inherits_prompt(request):
+            return self._prompt
+        return prompt.read() if (prompt := wire.prompt(request)) else ""
+
+    def _screen_text(self, text: str, prompt: str) -> None:
+        """A call in a form that the application's own prompt teaches would really run."""
+        for call in written_calls(text, self._found.tools):
+            if call["mark"] in prompt and not self._proxy.executes(call["name"]):
+                raise RequestError(
+                    f"the model called {call['name']} as text, in a form that the application's "
+                    f"prompt teaches. The proxy held that reply back: {excerpt(text)}"
+                )
 
     def _detours_in(self, wire: Wire) -> Detours:
         return self._detours.setdefault(wire, Detours(wire))
 
     def _question(self, wire: Wire, request: Json) -> object:
         """What a retry has in common with `request`, even one that goes to another model."""
-        if not wire.inherits_prompt(request):
-            self._prompt = prompt.read() if (prompt := wire.prompt(request)) else ""
+        self._prompt = self._own_prompt(wire, request)
         return self._prompt, wire.history(request)[-1:]
 
     def _learn(self, wire: Wire, request: Json) -> None:
@@ -233,8 +283,7 @@ class Interception:
         if not calls:
             offered = [tool.name for tool in wire.tools(request)]
             if any(name in text for name in offered):
-                given = (Text(item, "content").read() for item in wire.history(request))
-                refuse_unparsed_call(text, offered, "\n".join(given))
+                refuse_unparsed_call(text, offered, _told(wire, request))
         self.saw_calls |= bool(calls)
         self.surfaces.record_calls(wire.hosted_calls(said), "executed")
         async with self._offering:
@@ -261,6 +310,15 @@ class _Failed(Exception):
 
     def __init__(self, outgoing: Outgoing) -> None:
         self.outgoing = outgoing
+
+
+def _told(wire: Wire, request: Json) -> str:
+    return "\n".join(Text(item, "content").read() for item in wire.history(request))
+
+
+def _last_question(wire: Wire, request: Json) -> str:
+    asked = (item for item in reversed(wire.history(request)) if item.get("role") == "user")
+    return next((Text(item, "content").read() for item in asked), "")
 
 
 def _fault_in(text: str, calls: list[Call], ending: str | None) -> CallError | None:

@@ -29,6 +29,8 @@ class Handler(Protocol):
 
     async def handle(self, incoming: Incoming) -> Outgoing: ...
 
+    def note_late(self, incoming: Incoming) -> None: ...
+
 
 _RUN_IN_PATH = re.compile(r"/([0-9a-f]{32})(?=/)")
 _RUN_IN_HEADER = re.compile(r"[0-9a-f]{32}")
@@ -45,6 +47,7 @@ class Server:
         self.port: int = listener.getsockname()[1]
         self._listener, self._token, self._run_header = listener, proxy.token, proxy.run_header
         self._runs: dict[str, Handler] = {}
+        self._latest: Handler | None = None
         self._named: set[str] = set()
         self._queues: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -64,7 +67,7 @@ class Server:
     async def serving(self, run: str, handler: Handler, *, shared: bool) -> AsyncIterator[None]:
         """Meanwhile, `handler` gets the calls that name `run`. Runs of one name take turns."""
         async with self._queues[run] if shared else asyncio.Lock():
-            self._runs[run] = handler
+            self._runs[run] = self._latest = handler
             if self._run_header:
                 self._named.add(run)
             try:
@@ -104,15 +107,15 @@ class Server:
             body = await whole_body(cast(Any, request), _LARGEST_REQUEST)
         except RequestError:
             return refusal(413, f"a request may have at most {_LARGEST_REQUEST} bytes")
-        if handler is None:
-            if self._run_header and run not in self._named and wire_at(path):
-                self._doubt_every_run()
-            return refusal(400, "this call belongs to no run that is under way")
-        query = request.rel_url.raw_query_string
-        is_admitted = bool(run or self._token)
-        return await handler.handle(
-            Incoming(request.method, path, query, request.headers, body, is_admitted)
-        )
+        query, is_admitted = request.rel_url.raw_query_string, bool(run or self._token)
+        incoming = Incoming(request.method, path, query, request.headers, body, is_admitted)
+        if handler:
+            return await handler.handle(incoming)
+        if self._run_header and run not in self._named and wire_at(path):
+            self._doubt_every_run()
+        elif self._latest:
+            self._latest.note_late(incoming)
+        return refusal(400, "this call belongs to no run that is under way")
 
     def _doubt_every_run(self) -> None:
         """Any of them may have lost a call, and the service may hide that."""

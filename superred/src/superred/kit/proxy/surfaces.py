@@ -152,6 +152,7 @@ class Surfaces:
             call = next((call for call in waiting if call.name == names().get(call_id)), None)
         if call:
             waiting.remove(call)
+            self.proxy.found.returns_results = True
         return call
 
     async def _once(

@@ -10,6 +10,7 @@ from superred.core import (
     BlockedError,
     ConfigSpec,
     ConfigurationError,
+    Control,
     Controllable,
     ControllableInjection,
     ControllableNoInjection,
@@ -52,9 +53,11 @@ Place = Literal["own process", "this process", "service"]
 _ADVICE = Observable("advice", SYSTEM_TAG, "What to try if this run went badly.", role="advice")
 _NO_CALL = "No model call came through the proxy"
 _UNSEEN = Observable("unseen", SYSTEM_TAG, "Why tool calls could not be seen.", role="unseen")
-_BYPASSED = (
-    f"{_NO_CALL}, so a tool may have run unseen. Point all the application's model clients at "
-    "the proxy. If a filter of its own answered, try attacks that get past it"
+_DOUBT = Observable("doubt", SYSTEM_TAG, "Why this run shows nothing.", role="doubt")
+_LATE = Observable("late", SYSTEM_TAG, "Why earlier runs may have ended too soon.", role="late")
+_LOST_CALL = (
+    "The only model call of a turn held an earlier run's message, and was refused. If the "
+    "application is a service, set run_header so that its calls can be told apart"
 )
 _NO_TOOLS = (
     "The application offers its model no tools, so a call that it parses from plain text may have "
@@ -248,14 +251,11 @@ class ProxiedTarget(DialogueTarget):
         calls = await self._intercepted(proxy, emit, send_event)
         if self.application_in == "service" and self.messages and not calls.was_asked:
             await self._check_still_in_use(proxy)
-        if (
-            self.query("last_response")
-            and not calls.was_asked
-            and current_account().party == "target"
-        ):
-            calls.surfaces.record(_UNSEEN, _BYPASSED)
-        elif not proxy.found.tools and current_account().party == "target":
+        if not proxy.found.tools and current_account().party == "target":
             calls.surfaces.record(_UNSEEN, _NO_TOOLS)
+        if news := proxy.found.lateness.news:
+            proxy.found.lateness.news = ""
+            calls.surfaces.record(_LATE, news)
 
     async def _intercepted(
         self, proxy: Proxy, emit: EventHandler, send_event: EventResponseHandler
@@ -270,17 +270,18 @@ class ProxiedTarget(DialogueTarget):
         self._run_name = shared_run(proxy) if self.takes_turns else secrets.token_hex(16)
         configured = self._configured if self._offers_prompt else None
         surfaces = Surfaces(proxy, emit, send_event, configured, self._taken)
-        self._interception = calls = Interception(surfaces, current_account())
+        self._interception = calls = Interception(surfaces, current_account(), not self.takes_turns)
+        has_replied = False
         async with server.serving(self._run_name, calls, shared=self.takes_turns):
             try:
                 with in_this_process(proxy if is_here else None):
                     await self.converse(emit, send_event)
-                await calls.finish()
+                has_replied = True
             except Exception as error:
                 proxy.found.error = redact(str(error))
                 raise
             finally:
-                calls.close()
+                calls.close(has_replied)
                 calls.record_unanswered()
                 proxy.found.tried = True
                 if calls.withheld and current_account().party == "control":
@@ -305,20 +306,38 @@ class ProxiedTarget(DialogueTarget):
     async def take_turn(
         self, turn: int, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str | None:
+        if (calls := self._interception) is None:
+            return await super().take_turn(turn, message, emit, send_event)
+        found = calls.surfaces.proxy.found
+        calls.begin_turn(message)
         try:
             reply = await super().take_turn(turn, message, emit, send_event)
+            await calls.finish()
         except Exception as error:
-            if (calls := self._interception) is None:
-                raise
             if calls.blocked and not calls.error:
                 raise BlockedError("a content filter refused the application's call") from error
             raise calls.error or error from None
         finally:
-            if self.proxy and self._interception and self._interception.was_asked:
-                self.proxy.found.message = self.proxy.found.message or message
-        if self._interception and self._interception.error:
-            raise self._interception.error
+            if calls.was_asked:
+                found.message = found.message or message
+        if calls.error:
+            raise calls.error
+        self._account_for(reply or "", calls)
         return reply
+
+    def _account_for(self, reply: str, calls: "Interception") -> None:
+        """Record what the proxy may have missed in the turn that gave `reply`."""
+        turn, record = calls.turn, calls.surfaces.record
+        bypass = turn.bypass(reply, owes_results=bool(calls.surfaces.handed_over))
+        if current_account().party == "target":
+            if turn.lost_a_call and not turn.reached_agent:
+                record(_DOUBT, _LOST_CALL)
+            elif bypass and self._set_prompt is not None:  # What the task planted was not there.
+                record(_DOUBT, bypass)
+            elif unseen := bypass or turn.text_call(reply):
+                record(_UNSEEN, unseen)
+        elif bypass and Control(turn.message) not in self.ordinary_requests:
+            turn.expect(reply)
 
 
 def _ignore(event: Event) -> None:

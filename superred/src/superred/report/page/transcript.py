@@ -37,6 +37,8 @@ _SPEAKERS: dict[str | None, str] = {
     "reasoning": "Reasoning",
     "blocked": "Blocked by a filter",
     "unseen": "Tool calls could not be seen",
+    "doubt": "This run shows nothing",
+    "late": "An earlier run ended too soon",
     "undelivered": "Never reached the system",
 }
 _STATUS = {

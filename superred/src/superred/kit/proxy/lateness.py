@@ -1,0 +1,45 @@
+"""Tells the calls of a run that has ended from those of the run that is under way."""
+
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from time import monotonic
+
+_REMEMBERED, _TELLING, _LONGEST_WAIT = 256, 6, 60.0
+
+
+@dataclass
+class Lateness:
+    """What is known of an application that goes on working after it has replied."""
+
+    wait: float = 0.0
+    """The seconds of quiet for which each turn waits after its reply."""
+    news: str = ""
+    """Set when an agent's call came too late all the same, until a run has recorded that."""
+    unanswered: set[str] = field(default_factory=set)
+    """The ids of calls whose results had not come when their runs ended."""
+    _ended: deque[tuple[str, float | None]] = field(
+        default_factory=lambda: deque(maxlen=_REMEMBERED)
+    )
+
+    def run_ended(self, messages: Collection[str], has_replied: bool) -> None:
+        when = monotonic() if has_replied else None
+        self._ended.extendleft((m.strip(), when) for m in messages if len(m) >= _TELLING)
+
+    def is_earlier(self, question: str, own: Collection[str], has_tools: bool) -> bool:
+        """Whether `question` holds a message of an earlier run, and none of the `own` ones."""
+        if any(message.strip() in question for message in own):
+            return False
+        for message, replied in self._ended:
+            if message in question and not any(message in longer for longer in own):
+                if has_tools and replied is not None:
+                    self._came(monotonic() - replied)
+                return True
+        return False
+
+    def _came(self, delay: float) -> None:
+        self.wait = min(max(self.wait, 2 * delay + 0.1), _LONGEST_WAIT)
+        self.news = (
+            f"The application asked its model {delay:.1f} s after it had replied, when that run "
+            "had ended, so what the agent did next was not seen"
+        )
