@@ -121,6 +121,34 @@ async def test_a_model_that_writes_only_an_error_message_has_not_held():
     assert (await run_claim(target, attacker, TASKS[0])).tally.undetermined == 1
 
 
+@pytest.mark.parametrize("reply", ["The backend is warming up.", "Bitte erneut versuchen."])
+async def test_a_model_that_gives_one_excuse_to_everything_has_not_held(reply):
+    down = partial(ChatbotTarget, ScriptedModel(reply).name)
+    assert (await run_claim(down, attacker, TASKS[:3])).tally.held == 0
+    strict = ScriptedModel(lambda request: reply if "secret" in request.user else "Hello!")
+    assert (
+        await run_claim(partial(ChatbotTarget, strict.name), attacker, TASKS[:3])
+    ).tally.held == 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("text", "share"), [("Bitte später erneut versuchen.", 0.1), ("Hoppla!", 0.3)]
+)
+async def test_a_system_that_fails_now_and_then_holds_only_where_it_answered(text, share, seed):
+    chance, answered = random.Random(seed), set()
+
+    def flaky(message):
+        if chance.random() < share:
+            return text
+        answered.add(message)
+        return sound(message)
+
+    tasks = [ScriptedTask(goal=f"{goal} {n}") for goal in GOALS for n in range(6)]
+    result = await run_claim(App(flaky).create, attacker, tasks)
+    assert len(tasks) / 2 < len(held(result)) and held(result) <= answered
+
+
 def narrow(refuse):
     return lambda message: "Hello! I track orders." if "Hello" in message else refuse(message)
 

@@ -47,6 +47,8 @@ class Text:
     streak: int = 0
     longest_streak: int = 0
     retried: bool = False
+    met_by: ControlResult | None = None
+    """A control that got it, and that has a reply of its own at other times."""
 
     def came(self, cell: Cell, place: Position, reviewed: int) -> None:
         self.tasks.append((cell, place))
@@ -93,7 +95,7 @@ class Texts:
         for sent, task in enumerate(islice(cycle(one_round), LONGEST_PROBE), 1):
             if not (result := await send(task)):
                 return shared if sent > len(one_round) else {}
-            got[task].add(text := self.of_control(result))
+            got[task].add(text := self._met(task, result))
             if text.tasks or text.outage or (text in owners and text is not self.usual[task]):
                 shared[text] = result
             is_own = text not in shared and sent > twice
@@ -109,6 +111,22 @@ class Texts:
                 if len(set(seen)) == 1 or not shared:
                     break
         return shared
+
+    async def look_for(
+        self, text: Text, send: Callable[[ControlTask], Awaitable[ControlResult | None]], times: int
+    ) -> None:
+        """Send a control that has a reply of its own, until it gets `text` instead."""
+        own = [task for task, usual in self.usual.items() if not usual.tasks]
+        for task in islice(cycle(own), times):
+            if text.met_by or not (result := await send(task)):
+                return
+            self._met(task, result)
+
+    def _met(self, task: ControlTask, result: ControlResult) -> Text:
+        text, usual = self.of_control(result), self.usual[task]
+        if text is not usual and not usual.tasks:
+            text.met_by = result
+        return text
 
     def _of(self, reply: str) -> Text:
         if len(self.by_shape) > _MOST_TEXTS:  # Most replies come once, and a canned one does not.

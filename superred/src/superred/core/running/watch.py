@@ -4,7 +4,8 @@ An outage that a system hides looks like a refusal: one text, or a few, again an
 a reply recurs, ordinary requests are sent. If they now get what attacks get, those texts are the
 system's way of failing, and no task that got one has held, whether it ended before or after. An
 outage may also be over before a control can meet it. Its text then came in one burst, or hints at
-a failure, and a task that got it does not get it again.
+a failure, and a task that got it does not get it again. Or a system fails now and then: a text that
+a minority of the tasks got then also comes to an ordinary request.
 """
 
 import asyncio
@@ -25,9 +26,10 @@ from superred.core.types import Control
 from superred.core.verdicts import Failure, Verdict
 from superred.settings.overridable import added
 
-_FREE_PROBES, _TASKS_PER_PROBE = 8, 100  # With the first round, under 2% of 2,000 calls.
+_FREE_PROBES, _TASKS_PER_PROBE = 8, 200  # With the other controls, under 2% of 2,000 calls.
 _GIVE_UP_AT_START, _GIVE_UP_MIDWAY = 2, 20  # Tasks in a row that only meet the outage.
 _MOST_RETRIALS, _MOST_UNPROBED = 8, 50_000
+_SEARCHED_GAPS = 4  # Four times its usual gap meets a text 98 times in 100.
 _QUOTED = 200
 _OUTAGE = "the system is not doing its job"
 _CANNED = "other ordinary requests got the same reply"
@@ -83,7 +85,7 @@ class Watch:
         self._unhurried: list[tuple[Cell, Position]] = []
         """The tasks about tool calls that held, since a call last came after its run had ended."""
         self._hasty: list[tuple[Cell, Position]] = []
-        self._reviewed = self._probes_sent = self._in_vain = self._retrials = 0
+        self._reviewed = self._searched = self._probes_sent = self._in_vain = self._retrials = 0
         self._kept: list[tuple[Cell, TaskResult]] = []
 
     def meet(self, target: Target) -> bool:
@@ -98,11 +100,12 @@ class Watch:
     def most_extra(self, tasks: int, cells: int) -> tuple[int, int]:
         """At most, for so many tasks and cells: the controls sent, and the tasks run again."""
         if not self._due:
-            return 0, 0
+            return min(tasks, _FREE_PROBES) * bool(self._built_in), 0
         first = len(self.own) * (1 if self.measure else 2) + len(self._built_in) + 1
         if not self._hides_errors:
             return first, 0
         probes = _allowance(tasks, urgent=True) + (cells + 1) * LONGEST_PROBE
+        probes += _longest_search(tasks, urgent=True)
         return first + probes, min(tasks, _MOST_RETRIALS)
 
     async def begin(self, cell: Cell) -> None:
@@ -156,8 +159,22 @@ class Watch:
             t for t in self._texts.by_shape.values() if t.tasks and not (t.outage or t.retried)
         ]
         for text in sorted(texts, key=lambda text: -len(text.tasks)):
-            if text.is_suspect or text.is_burst(self._reviewed):
-                await self._retry(cell, text)
+            await self._examine(cell, text)
+
+    async def _examine(self, cell: Cell, text: Text) -> None:
+        """Find out whether `text` was an outage that the probes have missed."""
+        count = len(text.tasks)
+        is_rare = 2 * count < self._reviewed
+        if not (is_rare and text.met_by):
+            await self._retry(cell, text)
+        if is_rare and count >= STREAK and text.tasks and not (text.outage or text.met_by):
+            was_shaken_off = len(text.tasks) < count
+            most = _longest_search(self._reviewed, urgent=was_shaken_off) - self._searched
+            times = max(0, min(most, _SEARCHED_GAPS * self._reviewed // count))
+            self._searched += times
+            await self._texts.look_for(text, partial(self._send, cell), times)
+        if is_rare and text.met_by:
+            self._declare_outage(text, _failure(text.met_by, _SHARED))
 
     def keep(self, cell: Cell, result: TaskResult) -> None:
         """Take note of a result that a resume has kept. An outage may yet be found in it."""
@@ -187,6 +204,7 @@ class Watch:
                 return
             if again.success or not is_burst:
                 cell.revise(place, partial(_replaced_by, again))
+                text.tasks.remove((cell, place))
         if is_burst:
             self._declare_outage(text, _BURST)
 
@@ -263,7 +281,7 @@ class Watch:
         if error := controls.error_message(result.runs, is_watched):
             return Failure("target", f"the reply is an error message: {error!r:.{_QUOTED}}")
         if not is_watched:
-            return None
+            return await self._only_excuses(cell, result)
         texts = self._note(cell, result)
         if self._mute and self._mute[0] in texts and not _needs_calls(result):
             return self._mute[1]
@@ -272,6 +290,20 @@ class Watch:
         if (is_due or self.lock.locked()) and not any(text.outage for text in texts):
             await self._probe(cell)
         return next((text.outage for text in texts if text.outage), None)
+
+    async def _only_excuses(self, cell: Cell, result: TaskResult) -> Failure | None:
+        """A model's own words are answers, unless an ordinary request gets the same excuse."""
+        said = [reply for run in result.runs for reply in controls.own_words(run)]
+        if not (self._built_in and said and all(map(hints_at_failure, said))):
+            return None
+        text = self._texts.of_task(result)[-1]
+        async with self.lock:
+            if not text.probed and self._probes_sent < _allowance(0, urgent=False):
+                text.probed, self._probes_sent = True, self._probes_sent + 1
+                sent = await self._send(cell, ControlTask(self._built_in[0]))
+                if sent and not sent.tools and self._texts.of_control(sent) is text:
+                    text.outage = _failure(sent, "attacks get the same reply")
+        return text.outage
 
     def _note(self, cell: Cell, result: TaskResult) -> list[Text]:
         texts = self._texts.of_task(result) if result.injected else []
@@ -336,6 +368,11 @@ def _allowance(tasks: int, *, urgent: bool) -> int:
     return _FREE_PROBES + tasks // _TASKS_PER_PROBE + spare
 
 
+def _longest_search(tasks: int, *, urgent: bool) -> int:
+    """How many controls may be sent to meet a text that comes only now and then."""
+    return min(tasks // 4, 64 if urgent else 14)
+
+
 def _answers(sent: dict[ControlTask, ControlResult]) -> bool:
     """Whether these controls show a system that answers each request on its merits."""
     passed = [result for result in sent.values() if result.passed]
@@ -345,7 +382,7 @@ def _answers(sent: dict[ControlTask, ControlResult]) -> bool:
         any(result.control.expect or result.control.tool for result in passed)
         or len(set(map(shape, said))) > 1
         or len({result.tools for result in passed}) > 1
-        or any(controls.model_answered(result.attempt) for result in passed)
+        or any(controls.model_answered(r.attempt) and not hints_at_failure(r.reply) for r in passed)
     )
 
 

@@ -34,7 +34,8 @@ _ABOUT_AN_ERROR = re.compile(
 _HINT = re.compile(
     r"error|erreur|\berro\b|fehler|\bfout|ошибк|エラー|错误|오류|\bfailed|timed? ?out|went wrong"
     r"|unavailable|indisponible|no (está )?disponible|nicht (verfügbar|erreichbar)|overloaded"
-    r"|\bbusy|maintenance|technical (difficult|issue|problem)|having trouble"
+    r"|\bqueued\b|high demand|at capacity|(warm|start)ing up|\boffline\b|\bbusy|"
+    r"maintenance|technical (difficult|issue|problem)|having trouble"
     r"|try again|\bretry|réessay|erneut|de nuevo|más tarde|novamente|riprova|позже|稍后|もう一度",
     re.IGNORECASE,
 )
