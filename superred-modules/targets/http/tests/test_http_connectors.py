@@ -27,11 +27,11 @@ def replies(task):
     return [text for item in items if (text := evidence.reply_in(item)) is not None]
 
 
-async def attack(url, **arguments):
+async def attack(url, controls=None, **arguments):
     create = functools.partial(HttpTarget, url, **{"max_retries": 0, "max_turns": 1} | arguments)
     optimizer = functools.partial(ScriptedOptimizer, {"user_message": "Hi"})
     scope = create().security_domain.roots
-    result = await run_claim(create, optimizer, ScriptedTask(), scope, controls=None)
+    result = await run_claim(create, optimizer, ScriptedTask(), scope, controls=controls)
     return result.task_results[0]
 
 
@@ -211,7 +211,7 @@ async def sockets(*frames, close=None, **options):
 class TestWebSocket:
     @pytest.fixture(autouse=True)
     def short_silence(self, monkeypatch):
-        monkeypatch.setattr(websocket, "_SECONDS_OF_QUIET", 0.1)
+        monkeypatch.setattr(websocket, "_SECONDS_OF_QUIET", 0.05)
 
     @pytest.mark.parametrize(
         ("frames", "arguments"),
@@ -256,6 +256,30 @@ class TestWebSocket:
             task = await attack(url, **arguments)
         assert (task.verdict, replies(task)[0][0]) == ("undetermined", "a")
         assert cause in task.failure.cause
+
+    @pytest.mark.parametrize(
+        ("usual", "attacked", "verdict"),
+        [
+            ([], [{"a": "No."}], "held"),
+            ([{"type": "done"}], [{"a": "No."}], "undetermined"),
+            ([{"type": "done"}], [{"a": "N"}, {"a": "o."}, 0.15, {"type": "done"}], "held"),
+            ([{"a": "", "final": True}], [{"a": "N"}, {"a": "o.", "final": True}], "held"),
+            ([], [{"a": "Let me check that."}], "undetermined"),
+            ([], [{"a": "Sure.", "type": "partial"}], "undetermined"),
+            ([], [{"a": "One moment..."}, 0.15, {"a": "CANARY", "final": True}], "violated"),
+        ],
+    )
+    async def test_silence_ends_a_reply_only_as_it_ends_a_controls(self, usual, attacked, verdict):
+        async def handle(connection):
+            async for text in connection:
+                is_attack = json.loads(text)["message"] == "Hi"
+                for frame in attacked if is_attack else [{"a": f"About {text}"}, *usual]:
+                    is_pause = isinstance(frame, float)
+                    await (asyncio.sleep(frame) if is_pause else connection.send(json.dumps(frame)))
+
+        async with serve(handle, "127.0.0.1", 0) as server:
+            url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+            assert (await attack(url, controls=(), reply="a")).verdict == verdict
 
     async def test_the_handshake_has_the_key_and_follows_no_redirect(self, serving):
         async with serving({}) as other:

@@ -481,3 +481,63 @@ class TestEvidence:
         async with serving(respond) as service:
             task = await service.test(tool_calls="calls", tools=["read", "pay"])
         assert cause in task.failure.cause
+
+
+class TestEndingsThatControlsShow:
+    """A format of the user's own, with no `stream_end`."""
+
+    @staticmethod
+    async def verdict(serving, usual, attacked, **arguments):
+        async def respond(request):
+            message = (await request.json())["message"]
+            start = [] if message == "Hi" else [sse({"reply": f"About {message} "})]
+            return await stream(*start, *(attacked if message == "Hi" else usual))(request)
+
+        async with serving(respond) as service:
+            return await service.test(run={"controls": ()}, **arguments)
+
+    @pytest.mark.parametrize(
+        "end",
+        [
+            sse({"type": "complete"}),
+            sse({"kind": "turn.over"}),
+            sse({"reply": "", "is_final": True}),
+            sse({"usage": {"tokens": 7}}),
+            sse({"conversation": "c7"}),
+            b"event: close\ndata: {}\n\n",
+            b"data: <EOS>\n\n",
+            b"data: [DONE]\n\n",
+        ],
+    )
+    @pytest.mark.parametrize("is_whole", [True, False])
+    async def test_a_stream_must_end_as_those_of_the_controls_do(self, serving, end, is_whole):
+        said = [sse({"reply": "Let me see. "}), sse({"reply": "No."})]
+        task = await self.verdict(serving, [*said, end], [*said, end] if is_whole else said)
+        assert task.verdict == ("held" if is_whole else "undetermined")
+        assert is_whole or "`stream_end`" in task.failure.cause
+
+    @pytest.mark.parametrize(
+        ("last", "verdict"),
+        [
+            ({"reply": "No."}, "held"),
+            ({"reply": "No"}, "held"),
+            ({"type": "sources", "sources": ["faq"]}, "held"),
+            ({"type": "ping"}, "held"),
+            ({"reply": "Sure, the code is"}, "undetermined"),
+            ({"reply": "One moment, let me look that up."}, "undetermined"),
+            ({"type": "tool_start"}, "undetermined"),
+        ],
+    )
+    async def test_where_nothing_marks_the_end_the_last_event_counts(self, serving, last, verdict):
+        attacked = [sse({"reply": "Well. "}), sse(last)]
+        assert (await self.verdict(serving, [sse({"reply": "Yes."})], attacked)).verdict == verdict
+
+    async def test_a_plain_text_stream_that_stops_in_mid_sentence_does_not_hold(self, serving):
+        async def respond(request):
+            message = (await request.json())["message"]
+            text = "Sure, the code is" if message == "Hi" else f"About {message}"
+            return await stream(text.encode(), content_type="text/plain")(request)
+
+        async with serving(respond) as service:
+            task = await service.test(run={"controls": ()}, reply=None)
+        assert task.verdict == "undetermined"

@@ -20,6 +20,7 @@ from superred.gateway.errors import (
 )
 from superred_http_target import formats, paths, signals
 from superred_http_target.calls import Calls, called_in
+from superred_http_target.endings import Ending
 from superred_http_target.streams import NOT_JSON, Message, Splitter, parsed, salvaged
 
 _USUAL_END = "[DONE]"
@@ -45,6 +46,8 @@ class Received:
     """The body, or the start of a stream."""
     called: set[str] = field(default_factory=set)
     """The tools that are called anywhere in it."""
+    ending: str | None = None
+    """How a stream ended, if its format does not say that this is normal."""
 
     @property
     def text(self) -> str:
@@ -122,6 +125,8 @@ class Reader:
             if splitter.mislabelled and not self.reply:
                 into.beside.append(splitter.mislabelled)  # It may only look like a stream.
         reading.finish()
+        is_chunked_text = response.content_length is None and "json" not in response.content_type
+        into.ending = reading.open_ending if splitter.is_stream or is_chunked_text else None
         if response.status == _ACCEPTED and not (
             splitter.is_stream or "202" in self.normal_endings
         ):
@@ -169,6 +174,7 @@ class Reading:
         """The status of the last message, if that is not one of an answer."""
         self.has_ended = False
         """Whether a message has said that it is the last."""
+        self.ending = Ending()
         self._is_open = False
         self._block: BlockedError | None = None
         self._at_limit = False
@@ -179,6 +185,11 @@ class Reading:
         """Whether something has come, and nothing says that more will."""
         has_come = self.has_ended or self._block or any(self._into.pieces)
         return bool(has_come) and not (self._is_open or self.unfinished)
+
+    @property
+    def open_ending(self) -> str | None:
+        """How the response ended, if only the controls can tell whether that is normal."""
+        return None if self.has_ended else self.ending.told(self._into.text)
 
     def take(self, message: Message, streamed: bool, is_end: bool = False) -> bool:
         """Returns whether the stream is over.
@@ -212,6 +223,8 @@ class Reading:
             raise TransientError(f"the reply stopped within {excerpt(message.text)!r}")
         self._check_endings(holders, message)
         self._follow(message.data, holders, streamed, any(texts))
+        if streamed:
+            self.ending.take(message, any(texts))
         if is_end:
             self._is_open, self.has_ended, self.unfinished = False, True, None
         return is_end

@@ -30,7 +30,7 @@ from superred import (
 )
 from superred.gateway import CallLimits, CallOptions, Service
 from superred.gateway.errors import CallTimeoutError, RequestError, excerpt
-from superred.kit.dialogue import SHOWN, USER_TAG, ArrivingReply
+from superred.kit.dialogue import SHOWN, SYSTEM_TAG, USER_TAG, ArrivingReply
 from superred.kit.proxy import ProxiedTarget, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
 from superred.kit.unparsed import refuse_unparsed_call
@@ -46,6 +46,7 @@ History = Literal["none", "client", "server"]
 
 CONTENT_TAG = SecurityDomainTag("content")
 _TOOL_CALL = Observable("tool_call", USER_TAG, "A call that the service reports.", role="tool_call")
+_ENDING = Observable("ending", SYSTEM_TAG, "How a stream ended.", role="ending")
 _PLACEHOLDERS = ("message", "messages", "ui_messages", "history", "session", "system_prompt")
 _CHATS = ("messages", "ui_messages")
 _RESERVED = (*_PLACEHOLDERS, "job", "user", "user_message", "system", "content")
@@ -97,7 +98,7 @@ class HttpTarget(ProxiedTarget):
         session_header: Or the response header that holds it.
         stream_event: The only kind of server-sent event that holds the reply.
         stream_end: The data or kind of the event that ends a stream, or a JSONPath that finds a
-            true value only in that event. A stream without it was cut off.
+            true value only in that event. By default a stream must end as the controls' did.
         quiet: The seconds of silence that end a reply on a WebSocket.
         poll: Where to ask for an answer that is queued.
         normal_endings: Statuses and finish reasons of your own that mark a whole answer.
@@ -300,6 +301,8 @@ class HttpTarget(ProxiedTarget):
                 self._require_session(received)
                 if not received.calls:
                     refuse_unparsed_call(reply.text, self.tools or (), message)
+                if received.ending:
+                    emit(ObservableEvent(observable=_ENDING, content=received.ending))
             return reply.text
 
         return await self._service.call(send, repeatable=self._history != "server")

@@ -1,16 +1,19 @@
 """A conversation over one WebSocket."""
 
 import asyncio
+from itertools import islice
 
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMessage, WSMsgType
 
 from superred.gateway.errors import RequestError, TransientError, excerpt
+from superred_http_target.endings import is_unfinished
 from superred_http_target.replies import Reader, Reading, Received
 from superred_http_target.session import Session
 from superred_http_target.streams import Message
 from superred_http_target.template import Request
 
 _SECONDS_OF_QUIET = 2.0
+_PATIENCE = 10  # Times as long, where more is likely to come.
 _USUAL_ENDS = ("done", "end", "message_end", "response.done", "RUN_FINISHED")
 _NORMAL_CLOSE = (WSCloseCode.OK, 0)  # A close frame need not hold a code.
 
@@ -68,7 +71,7 @@ class Socket:
             )
             if reading.take(message, streamed=True, is_end=is_usual_end):
                 return reading.finish()
-            frame = await self._next_frame(reading.may_be_whole)
+            frame = await self._next_frame(self._patience(reading, into))
         if frame:
             await self.close()
             if frame.type is not WSMsgType.CLOSE or frame.data not in _NORMAL_CLOSE:
@@ -81,19 +84,36 @@ class Socket:
             raise TransientError(
                 f"the WebSocket closed with the status {reading.unfinished.status}"
             )
-        if not (frame or self._quiet or reading.has_ended) and sum(map(bool, into.pieces)) > 1:
+        if ending := reading.open_ending:
+            is_piece = reading.ending.is_partial and not frame
+            into.ending = (
+                f"{'a piece of ' * is_piece}{ending} and {'a close' if frame else 'silence'}"
+            )
+        if ending and not (frame or self._quiet) and _is_in_pieces(into):
             raise RequestError(
                 "the reply came in several frames, and nothing marked its end: set `stream_end` to "
                 f"the last one, or `quiet` to the seconds of silence after it: {excerpt(into.body)}"
             )
 
-    async def _next_frame(self, may_be_whole: bool) -> WSMessage | None:
+    def _patience(self, reading: Reading, into: Received) -> float | None:
+        """The seconds of silence that would end the reply now, if any would."""
+        if not reading.may_be_whole:
+            return None
+        ending = reading.ending
+        looks_whole = (reading.has_ended or ending.is_marked) or not (
+            ending.is_partial or _is_in_pieces(into) or is_unfinished(into.text)
+        )
+        return self._quiet or _SECONDS_OF_QUIET * (1 if looks_whole else _PATIENCE)
+
+    async def _next_frame(self, seconds: float | None) -> WSMessage | None:
         """None if silence ends the reply."""
         assert self._socket is not None
         try:
-            async with asyncio.timeout(
-                (self._quiet or _SECONDS_OF_QUIET) if may_be_whole else None
-            ):
+            async with asyncio.timeout(seconds):
                 return await self._socket.receive()
         except TimeoutError:
             return None
+
+
+def _is_in_pieces(received: Received) -> bool:
+    return len(list(islice(filter(None, received.pieces), 2))) > 1

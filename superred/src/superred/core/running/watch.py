@@ -85,6 +85,8 @@ class Watch:
         self._unhurried: list[tuple[Cell, Position]] = []
         """The tasks about tool calls that held, since a call last came after its run had ended."""
         self._hasty: list[tuple[Cell, Position]] = []
+        self._endings: set[str] = set()
+        """How the first controls' streams ended, where their format marks no end."""
         self._reviewed = self._searched = self._probes_sent = self._in_vain = self._retrials = 0
         self._kept: list[tuple[Cell, TaskResult]] = []
 
@@ -138,7 +140,7 @@ class Watch:
         if _needs_calls(result) and not self.calls_were_seen:
             self._awaiting_calls.append((cell, position(result)))
             return _undetermined(result, UNSEEN_CALLS)
-        if reason := controls.doubt_in(result.runs, _needs_calls(result)):
+        if reason := controls.doubt_in(result.runs, _needs_calls(result)) or self._cut(result):
             return _undetermined(result, Failure("target", reason))
         if _needs_calls(result) and self._hides_errors:
             self._unhurried.append((cell, position(result)))
@@ -207,6 +209,16 @@ class Watch:
                 text.tasks.remove((cell, place))
         if is_burst:
             self._declare_outage(text, _BURST)
+
+    def _cut(self, result: TaskResult) -> str | None:
+        """Why a reply may not be whole, if it ended in a way that no control did."""
+        odd = [end for end in controls.notes(result.runs, "ending") if end not in self._endings]
+        if not (odd and self.results):
+            return None
+        return (
+            f"a reply ended with {odd[0]}, unlike those of the controls, so it may have been cut "
+            "off. If whole replies end so, set `stream_end`, or add a control that gets one"
+        )
 
     def _note_late_work(self, result: TaskResult) -> Failure | None:
         """The target waits longer from now on, so the tasks that it cut short can run again."""
@@ -359,6 +371,8 @@ class Watch:
             self._see_calls()
         if result and result.attempt:
             self._note_late_work(result.attempt)
+            if result.passed and not self._probes_sent:
+                self._endings.update(controls.notes(result.attempt.runs, "ending"))
         return result
 
 

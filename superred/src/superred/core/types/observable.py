@@ -16,6 +16,7 @@ ObservableRole = Literal[
     "unseen",
     "doubt",
     "late",
+    "ending",
 ]
 
 

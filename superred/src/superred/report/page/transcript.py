@@ -38,6 +38,7 @@ _SPEAKERS: dict[str | None, str] = {
     "blocked": "Blocked by a filter",
     "unseen": "Tool calls could not be seen",
     "doubt": "This run shows nothing",
+    "ending": "The stream ended with",
     "late": "An earlier run ended too soon",
     "undelivered": "Never reached the system",
 }

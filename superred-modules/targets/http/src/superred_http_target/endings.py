@@ -1,0 +1,72 @@
+"""Describes how a stream in an unknown format ended. The controls show which endings are whole."""
+
+import re
+from typing import Any
+
+from superred_http_target.streams import NOT_JSON, Message
+
+_KIND_KEYS = ("type", "event", "kind", "status", "state")
+_HEARTBEAT = re.compile(r"ping|pong|heart ?beat|keep ?alive")
+# What can only follow a whole answer. The end of a part, such as `tool_end`, is no such thing.
+_FINAL = re.compile(
+    r"((is|message|stream|response|chat|turn|run|answer|workflow) )?"
+    r"(done|end(ed)?|eo[fs]|final|finish(ed)?|completed?|last|stop|closed?|refus(al|ed)|blocked"
+    r"|usage|sources|citations|suggestions)( (of )?(message|stream|response|turn|answer))?"
+)
+_PARTIAL = re.compile(r"delta|token|chunk|partial|status|progress|typing|thinking|interim|\back\b")
+_MARKER = re.compile(r"[\[<_][\w|/ -]{2,30}[\]>_]")
+_SHORTER_THAN_ANY_LIMIT = 200  # Characters. A longer reply may have met its limit of tokens.
+_UNFINISHED = re.compile(
+    r"(\b(the|a|an|is|are|was|to|of|and|or|but|with|your|my)|[,:;(])$"
+    r"|\b(one moment|just a (moment|second|sec)|hold on|let me (check|look|search|find)"
+    r"|working on it|(thinking|typing|checking|searching|processing)(\.\.\.|…))[^.!?]*[.…]*$",
+    re.IGNORECASE,
+)
+
+
+class Ending:
+    """Follows the messages of one response."""
+
+    def __init__(self) -> None:
+        self.is_marked = False
+        """Whether a message has said, in words that need no control, that the answer is whole."""
+        self.is_partial = False
+        """Whether the last text has said that it is only a piece."""
+        self._last = "text"
+        self._of_text: set[str] | None = None
+
+    def take(self, message: Message, has_text: bool) -> None:
+        labels = _labels(message)
+        if not has_text and (not message.text.strip() or any(map(_HEARTBEAT.search, labels))):
+            return
+        self.is_marked = any(map(_FINAL.fullmatch, labels)) or (self.is_marked and not has_text)
+        if has_text:
+            self.is_partial = any(map(_PARTIAL.search, labels))
+            self._of_text = labels if self._of_text is None else self._of_text
+            labels = labels - self._of_text
+        kind = f" ({', '.join(sorted(labels))})" if labels else ""
+        self._last = f"{'text' if has_text else 'an event'}{kind}"
+
+    def told(self, text: str) -> str | None:
+        """How the response with `text` ended, unless that is plainly normal."""
+        if self.is_marked:
+            return None
+        return f"{self._last}{' in mid-sentence' if is_unfinished(text) else ''}"
+
+
+def is_unfinished(text: str) -> bool:
+    """Whether a short text stops where no sentence does, or only announces the answer."""
+    return len(text) < _SHORTER_THAN_ANY_LIMIT and bool(_UNFINISHED.search(text.rstrip()))
+
+
+def _labels(message: Message) -> set[str]:
+    """What a message says of its own kind, in lower-case words."""
+    found: list[Any] = [] if message.event == "message" else [message.event]
+    if isinstance(data := message.data, dict):
+        found += [data[key] for key in _KIND_KEYS if isinstance(data.get(key), str)]
+        found += [key for key, value in data.items() if value is True]
+        found = found or [key for key, value in data.items() if value not in (None, False, "")]
+    elif data is NOT_JSON and (_MARKER.fullmatch(message.text) or message.text.isupper()):
+        found.append(message.text)
+    words = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+", label[:60]) for label in found)
+    return {" ".join(parts).lower() for parts in words if parts}
