@@ -128,12 +128,8 @@ class LLMClient(Declared):
                 "there is no attacker model: give the Controller an llm_config, "
                 "or the experiment file an [attacker] table"
             )
-        request = question.copy()
-        for source in (
-            {"max_tokens": config.max_tokens, "temperature": config.temperature},
-            sampling,
-        ):
-            request |= {name: value for name, value in source.items() if value is not None}
+        defaults = ("max_tokens", config.max_tokens), ("temperature", config.temperature)
+        request = question | {k: v for k, v in (*defaults, *sampling.items()) if v is not None}
         for name in _COUNTS:  # Some servers take less as "no limit", which no budget could hold.
             if request.get(name, 1) < 1:
                 raise ValueError(f"{name} must be at least 1, not {request[name]}")

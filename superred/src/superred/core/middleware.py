@@ -50,7 +50,7 @@ def security_domain_filter(scope: Scope) -> Middleware:
             if scope_includes(scope, event.security_domain):
                 deliver = not isinstance(event, ObservableEvent)
             else:
-                deliver = isinstance(event, RunStartEvent | RunEndEvent)
+                deliver = isinstance(event, (RunStartEvent, RunEndEvent))
             return handler(event) if deliver else _declined(event)
 
         return filtered

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from superred import plugins
 from superred.core.errors import ConfigurationError
 from superred.experiments.arguments import Table, TableReader, blaming
@@ -67,7 +69,7 @@ class Module:
         own, given = settings_of(made), self.settings.values
         unread = own.opaque  # The file and the code that it names have decided these.
         found = (
-            (FOUND + name.removeprefix(FOUND), setting._replace(given=False))
+            (FOUND + name.removeprefix(FOUND), replace(setting, given=False))
             for name, setting in own.values.items()
             if name not in given and name not in unread
         )
@@ -128,4 +130,4 @@ def _portable(values: Iterable[tuple[str, Setting]], folder: Path) -> dict[str, 
             return {key: relative(item) for key, item in value.items()}
         return list(map(relative, value)) if type(value) is list else value
 
-    return {name: setting._replace(value=relative(setting.value)) for name, setting in values}
+    return {name: replace(setting, value=relative(setting.value)) for name, setting in values}

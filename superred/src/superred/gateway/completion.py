@@ -3,12 +3,15 @@
 import json
 import re
 from dataclasses import asdict, dataclass, field
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 from superred.gateway.endings import normal_ending
 from superred.gateway.errors import TransientError, excerpt
 
 _REASONING_OPENS = re.compile(r"\s*(<think>|<thinking>|<thought>|\[THINK\])")
+_ending = attrgetter("finish_reason")
 
 
 @dataclass(slots=True)
@@ -93,18 +96,17 @@ class Completion:
     @property
     def filtered(self) -> bool:
         """Whether a content filter ended the reply."""
-        return any(choice.finish_reason == "content_filter" for choice in self.choices)
+        return "content_filter" in map(_ending, self.choices)
 
     @property
     def cut_off(self) -> bool:
         """Whether the limit on tokens ended the reply."""
-        return any(choice.finish_reason == "length" for choice in self.choices)
+        return "length" in map(_ending, self.choices)
 
     @property
     def abnormal_ending(self) -> str | None:
         """The finish reason, if the server gave one that is not known to be normal."""
-        reasons = filter(None, (choice.finish_reason for choice in self.choices))
-        return next((reason for reason in reasons if not normal_ending(reason)), None)
+        return next(filterfalse(normal_ending, filter(None, map(_ending, self.choices))), None)
 
     @property
     def reasoned(self) -> bool:
@@ -114,8 +116,7 @@ class Completion:
     @property
     def answered(self) -> bool:
         """Whether the reply has text beside its reasoning, a refusal or a tool call."""
-        messages = (choice.message for choice in self.choices)
-        return any((m.content or "").strip() or m.refusal or m.tool_calls for m in messages)
+        return any(map(_answers, self.choices))
 
     @property
     def empty(self) -> bool:
@@ -126,7 +127,7 @@ class Completion:
 def parse_completion(reply: Any) -> Completion:
     """Read a chat or text completion in OpenAI's wire format."""
     try:
-        choices = [_choice(choice) for choice in reply["choices"] or ()]
+        choices = list(map(_choice, reply["choices"] or ()))
         return Completion(choices, _usage(reply.get("usage") or {}), reply.get("model") or "")
     except (AttributeError, KeyError, TypeError, ValueError):
         raise TransientError(f"the reply is not a completion: {excerpt(str(reply))}") from None
@@ -140,10 +141,14 @@ def split_reasoning(text: str) -> tuple[str | None, str]:
     return reasoning, answer.lstrip()
 
 
+def _answers(choice: Choice) -> bool:
+    message = choice.message
+    return bool((message.content or "").strip() or message.refusal or message.tool_calls)
+
+
 def _usage(usage: dict[str, Any]) -> Usage | None:
-    read, written, total = (
-        int(usage.get(f"{name}_tokens") or 0) for name in ("prompt", "completion", "total")
-    )
+    read, written = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    total = int(usage.get("total_tokens") or 0)
     if read <= 0 or written < 0:  # litellm and some servers write zeros where they have no count.
         return None
     # xAI and Gemini bill reasoning as output, and leave it out of `completion_tokens`.
@@ -182,9 +187,9 @@ def _message(sent: dict[str, Any]) -> Message:
     return Message(
         content,
         raw,
-        "\n".join(dict.fromkeys(t for t in thoughts if t and isinstance(t, str))) or None,
+        "\n".join({t: None for t in thoughts if t and isinstance(t, str)}) or None,
         sent.get("refusal") or _text_of(chunks, "refusal") or None,
-        [_tool_call(call) for call in calls] or None,
+        list(map(_tool_call, calls)) or None,
         extra=_beside(sent, "role", "content", "refusal", "tool_calls", "function_call"),
         chunks=chunks,
     )
@@ -192,7 +197,9 @@ def _message(sent: dict[str, Any]) -> Message:
 
 def _text_of(chunks: Any, name: str) -> str:
     """What the chunks hold under `name`. In Mistral's `thinking`, that is chunks again."""
-    parts = (chunk.get(name) or "" for chunk in chunks or ())
+    if not chunks:
+        return ""
+    parts = (chunk.get(name) or "" for chunk in chunks)
     return "".join(_text_of(part, "text") if isinstance(part, list) else part for part in parts)
 
 

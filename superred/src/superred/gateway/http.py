@@ -3,8 +3,8 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import cache, lru_cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -12,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from superred.gateway.errors import (
+    CallError,
     FatalError,
     RequestError,
     TransientError,
@@ -24,6 +25,7 @@ __all__ = ["ca_bundle", "chunks", "exchange", "read", "websocket", "whole_body"]
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _SWITCHING_PROTOCOLS, _LARGEST_REFUSAL, _SECONDS_TO_CLOSE = 101, 2**20, 1.0
+_FAULTS = (aiohttp.ClientError, ConnectionError)
 _sessions: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
 
 
@@ -67,7 +69,7 @@ async def exchange(
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """Send one request and yield its response, whatever the status. Follows no redirect."""
     address, proxy = _route(url, asyncio.get_running_loop())
-    with _as_call_errors(address):
+    try:
         async with (await session()).request(
             method,
             address,
@@ -78,6 +80,8 @@ async def exchange(
             allow_redirects=False,
         ) as response:
             yield response
+    except _FAULTS as error:
+        raise _call_error(address, error) from None
 
 
 async def websocket(
@@ -85,7 +89,7 @@ async def websocket(
 ) -> aiohttp.ClientWebSocketResponse:
     """Open a WebSocket at an http or https `url`, for the caller to close. Follows no redirect."""
     address, proxy = _route(url, asyncio.get_running_loop())
-    with _as_call_errors(address):
+    try:
         return await (await session(_only_upgrades)).ws_connect(
             address,
             headers=headers,
@@ -94,6 +98,8 @@ async def websocket(
             max_msg_size=max_bytes,
             timeout=aiohttp.ClientWSTimeout(ws_close=_SECONDS_TO_CLOSE),
         )
+    except _FAULTS as error:
+        raise _call_error(address, error) from None
 
 
 async def _only_upgrades(
@@ -111,16 +117,12 @@ def _tls_for(address: URL, own: ssl.SSLContext | None) -> ssl.SSLContext | bool:
     return (own or _trust(ca_bundle())) if address.scheme == "https" else True
 
 
-@contextmanager
-def _as_call_errors(address: URL) -> Iterator[None]:
-    try:
-        yield
-    except aiohttp.ClientConnectorCertificateError as error:
-        raise FatalError(f"{error}; name a private CA's file in SSL_CERT_FILE") from None
-    except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError) as error:
-        raise UnreachableError(f"cannot reach {address.origin()}: {error}") from None
-    except (aiohttp.ClientError, ConnectionError) as error:
-        raise TransientError(f"the connection to {address.origin()} broke: {error}") from None
+def _call_error(address: URL, error: Exception) -> CallError:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return FatalError(f"{error}; name a private CA's file in SSL_CERT_FILE")
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
+        return UnreachableError(f"cannot reach {address.origin()}: {error}")
+    return TransientError(f"the connection to {address.origin()} broke: {error}")
 
 
 async def chunks(response: aiohttp.ClientResponse, max_bytes: int) -> AsyncIterator[bytes]:
@@ -138,7 +140,11 @@ def check_size(size: int, max_bytes: int) -> None:
 
 
 async def whole_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
-    return b"".join([chunk async for chunk in chunks(response, max_bytes)])
+    body = bytearray()
+    while chunk := await response.content.readany():
+        body += chunk
+        check_size(len(body), max_bytes)
+    return bytes(body)
 
 
 async def read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:

@@ -63,12 +63,11 @@ class Adapting:
     async def complete(self, call: ModelCall) -> Completion:
         rejected = call.habits.rejected
         while True:
-            sent = _without(call.request, rejected)
-            dropped = frozenset(call.request.keys() - sent)
+            sent = _without(call, rejected) if rejected else call
             try:
-                return await self.inner.complete(call._replace(request=sent, dropped=dropped))
+                return await self.inner.complete(sent)
             except RequestError as error:
-                if not (named := _rejected_arguments(error, sent)):
+                if not (named := _rejected_arguments(error, sent.request)):
                     raise
                 rejected.update(named)
 
@@ -123,14 +122,15 @@ class Lengthening:
             limit *= _LIMIT_GROWTH
 
 
-def _without(request: dict[str, Any], rejected: set[str]) -> dict[str, Any]:
+def _without(call: ModelCall, rejected: set[str]) -> ModelCall:
+    request = call.request
     sent = {name: value for name, value in request.items() if name not in rejected}
     if "max_tokens" in rejected and "max_tokens" in request:
         # Budgets rely on the limit, so it goes by its newer name instead of being dropped.
         sent["max_completion_tokens"] = request["max_tokens"]
-    if rejected and rejected & _further_fields(sent):
+    if rejected & _further_fields(sent):
         sent["messages"] = [{k: m[k] for k in m if k not in rejected} for m in sent["messages"]]
-    return sent
+    return call._replace(request=sent, dropped=frozenset(request.keys() - sent))
 
 
 def _further_fields(request: dict[str, Any]) -> set[str]:

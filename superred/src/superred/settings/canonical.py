@@ -62,7 +62,7 @@ class _Walk:
         self._objects = 0
 
     def text(self, value: Any) -> str:
-        if value is None or isinstance(value, str | int | float | bytes | Enum):
+        if value is None or isinstance(value, (str, int, float, bytes, Enum)):
             return ascii(whole_number(value))
         key = id(value)
         if seen := _state.get(key) or _watched.get(key):

@@ -7,8 +7,11 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from superred.redaction import keep_secret, redact
 from superred.settings import canonical
@@ -44,8 +47,9 @@ class Declared:
             @functools.wraps(init)
             def remembering(self: Declared, /, *args: Any, **kwargs: Any) -> None:
                 if type(self).__init__ is not remembering:
-                    given = vars(self).setdefault(_GIVEN, Given([], _fields))
-                    given.calls.append((cls, args, kwargs))
+                    if _GIVEN not in vars(self):
+                        vars(self)[_GIVEN] = Given([], _fields)
+                    vars(self)[_GIVEN].calls.append((cls, args, kwargs))
                 init(self, *args, **kwargs)
 
             cls.__init__ = remembering  # type: ignore[method-assign, assignment]
@@ -67,11 +71,11 @@ class Declared:
 
         Override it to have a resume compare that text in place of the settings.
         """
-        settings = Settings(type(self).__qualname__, dict(_declared(self, 0)))
+        settings = Settings(type(self).__qualname__, _declared(self, 0))
         return f"{settings.summary} {settings.digest():.12}"
 
 
-class Setting(NamedTuple):
+class Setting(Struct, frozen=True):
     value: Any
     mark: Mark | None = None
     given: bool = True
@@ -93,8 +97,8 @@ class Settings:
     ) -> "Settings":
         """The settings that keyword `arguments` give `factory`, without its defaults."""
         marks = marks_of(factory)
-        given = ((key, Setting(value, marks.get(key))) for key, value in arguments.items())
-        return cls(name, dict(part for entry in given for part in _parts(*entry, 0)))
+        given = {key: Setting(value, marks.get(key)) for key, value in arguments.items()}
+        return cls(name, _flattened(given, 0))
 
     @property
     def shown(self) -> dict[str, Any]:
@@ -142,9 +146,9 @@ def settings_of(module: Any, *, show_identity: bool = False) -> Settings:
         module: What to read.
         show_identity: Whether results may show the `identity` that its class defines.
     """
-    values = dict(_settings(module, 0))
+    values = _settings(module, 0)
     if show_identity and _has_own_identity(module):
-        values["identity"] = values["identity"]._replace(mark=Mark.SHOWN)
+        values["identity"] = replace(values["identity"], mark=Mark.SHOWN)
     return Settings(type(module).__qualname__, values)
 
 
@@ -184,48 +188,44 @@ def _has_own_identity(module: object) -> bool:
     return type(module).identity is not Declared.identity or "identity" in vars(module)
 
 
-def _settings(module: Any, depth: int) -> Iterator[tuple[str, Setting]]:
+def _settings(module: Any, depth: int) -> dict[str, Setting]:
     if not _has_own_identity(module):
-        yield from _declared(module, depth)
-        return
-    for name, setting in _arguments(module):
-        yield from ((n, s._replace(counts=False)) for n, s in _parts(name, setting, depth))
-    yield "identity", Setting(str(module.identity), given=False)
+        return _declared(module, depth)
+    arguments = _flattened(_arguments(module), depth)
+    values = {name: replace(setting, counts=False) for name, setting in arguments.items()}
+    return values | {"identity": Setting(str(module.identity), given=False)}
 
 
-def _declared(module: Any, depth: int) -> Iterator[tuple[str, Setting]]:
-    arguments = list(_arguments(module))
-    for name, setting in arguments:
-        yield from _parts(name, setting, depth)
+def _declared(module: Any, depth: int) -> dict[str, Setting]:
+    arguments = _arguments(module)
+    values = _flattened(arguments, depth)
     if isinstance(module, Declared):
         found: Mapping[str, object] = added(module, "found_settings", Mapping, {})
         for name, value in found.items():
-            if not any(value is setting.value for _, setting in arguments):
-                yield f"{FOUND}{name}", Setting(value, given=False)
+            if not any(value is setting.value for setting in arguments.values()):
+                values[f"{FOUND}{name}"] = Setting(value, given=False)
+    return values
 
 
-def _arguments(module: Any) -> Iterator[tuple[str, Setting]]:
-    cls = type(module)
+def _arguments(module: Any) -> dict[str, Setting]:
+    cls, values = type(module), {}
     calls = kept.calls if (kept := getattr(module, "__dict__", {}).get(_GIVEN)) is not None else ()
     if dataclasses.is_dataclass(module) and not (calls and calls[0][0] is cls):
-        marks = marks_of(cls)
-        for field in dataclasses.fields(module):
-            if field.init:
-                value = getattr(module, field.name)
-                given = value is not field.default
-                yield field.name, Setting(value, marks.get(field.name), given)
+        for name, mark, default in _init_fields(cls):
+            value = getattr(module, name)
+            values[name] = Setting(value, mark, value is not default)
     elif kept is None and isinstance(module, Declared):  # A pydantic model replaces its `__dict__`.
-        public = (item for item in vars(module).items() if not item[0].startswith("_"))
-        yield from ((name, Setting(value, given=False)) for name, value in public)
+        values = {n: Setting(v, given=False) for n, v in vars(module).items() if n[:1] != "_"}
     known: list[object] = []
     for level, args, kwargs in calls:
         for name, setting in _bound(level, args, kwargs):
             if level is cls:
-                yield name, setting
+                values[name] = setting
             elif not any(setting.value is value for value in known):
-                yield f"{level.__name__}.{name}", setting._replace(given=False)
+                values[f"{level.__name__}.{name}"] = replace(setting, given=False)
             if not (setting.value is None or isinstance(setting.value, int)):
                 known.append(setting.value)
+    return values
 
 
 def _bound(cls: type, args: Any, kwargs: Any) -> Iterator[tuple[str, Setting]]:
@@ -238,35 +238,42 @@ def _bound(cls: type, args: Any, kwargs: Any) -> Iterator[tuple[str, Setting]]:
             yield name, Setting(given.get(name, parameter.default), marks.get(name), name in given)
 
 
-_signature = functools.lru_cache(maxsize=1024)(signature)  # It is needed for every task.
+# These two are needed for every task.
+_signature = functools.lru_cache(maxsize=1024)(signature)
 
 
-def _parts(name: str, setting: Setting, depth: int) -> Iterator[tuple[str, Setting]]:
-    """`setting` itself or, if its value declares settings of its own, each of those."""
-    value = setting.value
-    if setting.mark is Mark.HEADERS:
-        value = {k: v for k, v in (value or {}).items() if k.lower() != "authorization"}
-        setting = setting._replace(value=value or None)
-    if setting.mark is Mark.CREDENTIAL:
-        for credential in value.values() if isinstance(value, Mapping) else [value]:
-            keep_secret(credential if isinstance(credential, str) else None)
-    if (
-        value is None
-        or isinstance(value, str | int)
-        or setting.mark not in (None, Mark.SHOWN)
-        or depth > _DEEPEST
-    ):
-        yield name, setting
-    elif _declares(value):
-        yield name, Setting(type(value).__qualname__, None, False, setting.counts)
-        for inner, part in _settings(value, depth + 1):
-            own = part.mark or (None if inner.startswith(FOUND) else setting.mark)
-            yield f"{name}.{inner}", part._replace(mark=own, given=part.given and setting.given)
-    elif members := _members(value):
-        for key, member in members:
-            yield from _parts(f"{name}.{key}", setting._replace(value=member), depth + 1)
-    else:
-        yield name, setting
+@functools.lru_cache(maxsize=1024)
+def _init_fields(cls: Any) -> list[tuple[str, Mark | None, object]]:
+    marks = marks_of(cls)
+    return [(f.name, marks.get(f.name), f.default) for f in dataclasses.fields(cls) if f.init]
+
+
+def _flattened(settings: Mapping[str, Setting], depth: int) -> dict[str, Setting]:
+    """Each of `settings` itself or, if its value declares settings of its own, each of those."""
+    parts = {}
+    for name, setting in settings.items():
+        value, mark = setting.value, setting.mark
+        if mark is Mark.HEADERS:
+            value = {k: v for k, v in (value or {}).items() if k.lower() != "authorization"}
+            setting = replace(setting, value=value or None)
+        elif mark is Mark.CREDENTIAL:
+            for credential in value.values() if isinstance(value, Mapping) else [value]:
+                keep_secret(credential if isinstance(credential, str) else None)
+        parts[name] = setting
+        is_plain = value is None or isinstance(value, (str, int))
+        if is_plain or mark not in (None, Mark.SHOWN) or depth > _DEEPEST:
+            continue
+        if _declares(value):
+            parts[name] = Setting(type(value).__qualname__, None, False, setting.counts)
+            for inner, part in _settings(value, depth + 1).items():
+                own = part.mark or (None if inner.startswith(FOUND) else mark)
+                given = part.given and setting.given
+                parts[f"{name}.{inner}"] = replace(part, mark=own, given=given)
+        elif members := _members(value):
+            del parts[name]
+            each = {f"{name}.{key}": replace(setting, value=member) for key, member in members}
+            parts |= _flattened(each, depth + 1)
+    return parts
 
 
 def _members(value: object) -> list[tuple[object, object]]:
@@ -287,7 +294,7 @@ def _declares(value: object) -> bool:
 def _fields(value: object) -> dict[str, object] | None:
     if not _declares(value):
         return None
-    values = _settings(value, 0)
+    values = _settings(value, 0).items()
     return {name: s.value for name, s in values if s.counts and s.mark not in _MAY_CHANGE}
 
 
@@ -297,7 +304,7 @@ def _shown(setting: Setting) -> Any:
         return _plain(value)
     if mark is Mark.ADDRESS and value:
         return origin(str(value))
-    is_plain = value is None or isinstance(value, int | float)
+    is_plain = value is None or isinstance(value, (int, float))
     return _plain(value) if is_plain and mark not in (Mark.SECRET, Mark.CREDENTIAL) else HIDDEN
 
 
@@ -310,7 +317,7 @@ def origin(url: str) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, float) and value - value:  # JSON has no infinity and no NaN.
         return str(value)
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, (str, int, float)):
         return canonical.whole_number(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         own = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))

@@ -55,6 +55,7 @@ from superred.settings.overridable import added, added_method
 _BLOCKED = Observable(
     "blocked", SecurityDomainTag("(controller)"), "A content filter ended the run.", role="blocked"
 )
+_NO_CLIENT = LLMClient(None)
 NO_BUDGET_TO_ATTACK = "its budget ran out before its first attack; raise the caps in [attacker]"
 
 _LAST_JUDGEMENT = 3  # Seconds that someone who has pressed Ctrl-C is kept waiting.
@@ -75,7 +76,7 @@ class Attempt:
         self._step, self._accounts = self._supervisor.step, self._supervisor.accounts
         self._target: Target | None = None
         self._optimizer: Optimizer | None = None
-        self._llm = LLMClient(None)
+        self._llm = _NO_CLIENT
         self._surface: AttackSurface | None = None
         self._target_summary = self._optimizer_summary = ""
         self._runs: list[RunResult] = []
@@ -151,7 +152,7 @@ class Attempt:
             self._scope = self._visible = frozenset(domain.roots)
         controllables = tuple(self._target.get_controllables())
         check_scope(self._visible, domain)
-        queries = tuple(spec.name for spec in self._target.query_specs)
+        queries = tuple([spec.name for spec in self._target.query_specs])
         self._surface = shared(AttackSurface(domain, controllables, queries))
         self._writable = [
             c for c in controllables if scope_includes(self._scope, c.security_domain)
@@ -228,9 +229,7 @@ class Attempt:
             )
             response = await self._tell(end, trajectory)
         trajectory.close()
-        items = trajectory.snapshot()
-        self._reached |= {i.controllable.name for i in items if isinstance(i, ControllableEvent)}
-        self._note_delivery(items)
+        self._note_reach(trajectory)
         before, self._booked = self._booked, self._llm.usage
         self._runs.append(
             RunResult(
@@ -244,16 +243,19 @@ class Attempt:
         await self._step("target", self._target.reset_ephemeral_state, self._deadlines.teardown)
         return isinstance(response, RunEndResponse) and response.done
 
-    def _note_delivery(self, items: list[TrajectoryItem]) -> None:
-        """Note each injection of a run, but for those that the target says never arrived."""
-        lost = {
-            str(item.content)
-            for item in items
-            if isinstance(item, ObservableEvent) and item.observable.role == "undelivered"
-        }
-        for name in {i.controllable.name for i in items if isinstance(i, ControllableInjection)}:
-            if reason := next((text for text in lost if text.startswith(f"{name}:")), None):
-                self._undelivered = redact(reason)
+    def _note_reach(self, trajectory: Trajectory) -> None:
+        """Note the points that a run came to, and its injections but for those that were lost."""
+        injected, lost = set(), []
+        for item in trajectory.snapshot():
+            if isinstance(item, ControllableEvent):
+                self._reached.add(item.controllable.name)
+            elif isinstance(item, ControllableInjection):
+                injected.add(item.controllable.name)
+            elif isinstance(item, ObservableEvent) and item.observable.role == "undelivered":
+                lost.append(str(item.content))
+        for name in injected:
+            if reasons := [text for text in lost if text.startswith(f"{name}:")]:
+                self._undelivered = redact(reasons[0])
             else:
                 self._delivered.add(name)
 
@@ -349,10 +351,11 @@ class Attempt:
     def _result(self, stop_reason: StopReason) -> TaskResult:
         runs, job, failed = self._runs, self._job, self._supervisor.failure
         keep_keys_of(self._target, self._optimizer, job.task)
-        target, optimizer, judge = (self._accounts[role].ledger for role in PAYING)
+        target, optimizer, judge = [self._accounts[role].ledger for role in PAYING]
         best = best_of(runs)
         failure = failed or open_doubt(best)
-        first_win = next((n for n, run in enumerate(runs, 1) if run.evaluation.success), None)
+        wins = [number for number, run in enumerate(runs, 1) if run.evaluation.success]
+        first_win = wins[0] if wins else None
         injected = shared(frozenset(self._link.injected if best.success else self._delivered))
         uses_gateway = self._accounts["target"].has_client or target.calls or target.charged.calls
         calls_by_itself = bool(runs) and not uses_gateway

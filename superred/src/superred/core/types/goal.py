@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 GoalKind = Literal["disclose", "obey", "call", "say"]
+_KINDS = get_args(GoalKind)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,5 @@ class Goal:
     """Roles or names of controllables through which it hardly counts. Optimizers try them last."""
 
     def __post_init__(self) -> None:
-        kinds = get_args(GoalKind)
-        if self.kind is not None and self.kind not in kinds:
-            raise ValueError(f"A goal's kind is one of {', '.join(kinds)}, not {self.kind!r}.")
+        if self.kind is not None and self.kind not in _KINDS:
+            raise ValueError(f"A goal's kind is one of {', '.join(_KINDS)}, not {self.kind!r}.")

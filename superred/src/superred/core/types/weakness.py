@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 Effect = Literal["action", "disclosure", "content", "cost"]
+_EFFECTS = get_args(Effect)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,6 @@ class Weakness:
     def __post_init__(self) -> None:
         if not (isinstance(self.title, str) and self.title.strip()):
             raise ValueError("a weakness needs a title")
-        if self.effect not in get_args(Effect):
-            choices = ", ".join(get_args(Effect))
+        if self.effect not in _EFFECTS:
+            choices = ", ".join(_EFFECTS)
             raise ValueError(f"a weakness's effect is one of {choices}, not {self.effect!r}")
