@@ -1,8 +1,20 @@
+import os
+import sys
+
 import pytest
 
 # Imported first, or pytest would take the folder `superred/` for the package.
 from superred import redaction
 from superred.settings import private
+
+# Tests start hundreds of processes, each of which would otherwise compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs on all cores. For chosen tests, workers cost more than they save."""
+    return None if config.args_source is config.ArgsSource.TESTPATHS else 0
 
 
 @pytest.fixture(autouse=True)
