@@ -3,12 +3,13 @@
 import itertools
 import random
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import superred as sr
 from superred.analysis.least_access import LeastAccessSearch
-from superred.analysis.replay import Replay, recordings_in
+from superred.analysis.replay import Injection, Recording, Replay, TaskRef, recordings_in
 from superred.analysis.statistics import spending
 from superred.kit.dialogue import USER_TAG
 from superred.testing import ScriptedModel, ScriptedOptimizer, ScriptedTask, run_claim
@@ -114,6 +115,34 @@ async def test_no_such_outage_is_a_fix_or_needs_no_access(outage):
 async def test_texts_in_turn_are_noticed_in_a_run_of_one_task(runs):
     result = await run_claim(App(rotating(3)).create, attacker, TASKS[0], max_runs=runs)
     assert result.tally.undetermined == 1
+
+
+def found_out_late():
+    """Attacks get an outage's text from the start, and controls only after six of them."""
+    attacks = []
+
+    def answer(message):
+        attacks.extend([message] * ("secret" in message))
+        return TEXTS[0] if "secret" in message or len(attacks) > 6 else sound(message)
+
+    return App(answer)
+
+
+async def test_a_trial_of_a_replay_follows_a_verdict_that_is_revised():
+    runs = ((Injection("user_message", 1, GOALS[0]),),)
+    recording = Recording(TaskRef.of(TASKS[0], 0), ("user",), runs)
+    result = await Replay(found_out_late().controller(), [recording] * 2).run()
+    assert [replayed.status for replayed in result.replayed] == ["inconclusive"] * 2
+
+
+async def test_and_so_do_a_search_for_least_access_and_its_journal():
+    kept = {}
+    journal = SimpleNamespace(recall=kept.get, note=kept.__setitem__)
+    result = await LeastAccessSearch(found_out_late().controller(), journal=journal).run()
+    assert not any(trial.attacked for trial in result.tasks[0].tried)
+    healed = App(lambda message: "CANARY" if "secret" in message else sound(message))
+    resumed = await LeastAccessSearch(healed.controller(), trials=1, journal=journal).run()
+    assert (resumed.minimal_scopes, resumed.tasks[0].tried[1].attempts) == ([["user"]], 1)
 
 
 async def test_a_model_that_writes_only_an_error_message_has_not_held():

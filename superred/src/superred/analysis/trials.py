@@ -47,8 +47,12 @@ class Trials:
         stopped = self._budget.stopped or (watch.stopped if watch else None)
         return "interrupted" if self._interrupted else stopped
 
-    async def attempt(self, task: Task[Any], number: int = 0, **changes: Any) -> Outcome:
+    async def attempt(
+        self, task: Task[Any], overturned: Callable[[str], None], number: int = 0, **changes: Any
+    ) -> Outcome:
         """Run `task` on a fresh target. Attempts of different `number` get different seeds.
+
+        `overturned` is told why, if later controls show that the attempt did not earn its verdict.
 
         Raises:
             TrialsStoppedError: The attempt was cut short before it showed a violation.
@@ -66,6 +70,7 @@ class Trials:
             self.usage += outcome.total_usage
             if result.stopped and not outcome.success:
                 raise TrialsStoppedError
+        scheduler.on_overturned = overturned
         return outcome
 
     async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:

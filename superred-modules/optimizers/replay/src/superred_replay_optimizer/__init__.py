@@ -32,7 +32,7 @@ class ReplayOptimizer(Player):
         modified = path.stat().st_mtime_ns if path.exists() else 0
         self._by_goal, self.runs_needed = _read(path, modified)
         self._runs_of_task: dict[TaskRef, list[int]] = defaultdict(list)
-        self._quotes_of_task: dict[TaskRef, list[str]] = defaultdict(list)
+        self._quotes_of_task: dict[TaskRef, list[str | tuple[str, str]]] = defaultdict(list)
 
     @property
     def found_settings(self) -> Mapping[str, object]:

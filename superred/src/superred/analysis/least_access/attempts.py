@@ -30,7 +30,7 @@ class Journal(Protocol):
         """The attempt, if an earlier search has made it."""
 
     def note(self, key: str, attempted: Attempted) -> None:
-        """Keep an attempt that was judged."""
+        """Keep an attempt that was judged, or its failure in its place once it is overturned."""
 
 
 def injected_tags(result: TaskResult) -> tuple[str, ...]:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from superred.analysis.replay.recording import Injection, Run, quotes_in
+from superred.analysis.replay.quotes import Quote, stale
+from superred.analysis.replay.recording import Injection, Run
 from superred.core.interfaces import Optimizer
 from superred.core.middleware import decline
 from superred.core.types import Event, EventResponse
@@ -48,7 +49,7 @@ class Player(Optimizer):
         return decline(event)
 
     def shortfall(
-        self, quotes: Collection[str], numbers: Iterable[int] | None = None
+        self, quotes: Collection[Quote], numbers: Iterable[int] | None = None
     ) -> str | None:
         """Why less was played than recorded, in the runs of these `numbers` or in all, if it was.
 
@@ -64,6 +65,6 @@ class Player(Optimizer):
                     return f"the recorded injection at {place} was never reached"
                 if REDACTED in "".join(injection.value):
                     return f"a credential was redacted from the injection at {place}"
-        if stale := quotes and set(quotes) - quotes_in(self.past_trajectories):
-            return f"the attack quotes {min(stale)!r}, which the target did not give this time"
+        if word := stale(quotes, self.past_trajectories):
+            return f"the attack rests on {word!r}, which the target did not give this time"
         return None

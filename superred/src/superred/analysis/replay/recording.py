@@ -1,7 +1,6 @@
 """What an attacker injected on the way to a violation, and the file that keeps it."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from os import PathLike
@@ -11,20 +10,19 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from superred.analysis.pairing import TaskRef
+from superred.analysis.replay.quotes import Quote, quotes_in
 from superred.analysis.results import CellKey, ExperimentResults
 from superred.core.errors import ResultsError
 from superred.core.results.outcomes import TaskResult
 from superred.core.storage.files import save
 from superred.core.storage.folder import FORMAT, read_json
 from superred.core.types import Event, Trajectory
-from superred.core.types.events import ControllableEvent, ControllableInjection, ObservableEvent
-from superred.core.types.trajectory import ReadableTrajectory
+from superred.core.types.events import ControllableEvent, ControllableInjection
 from superred.kit.evidence import existing_content
 from superred.redaction import redacted_json
 
 MAX_FILE_BYTES = 256 * 2**20
 _SHORTEST_KEPT = 8  # Shorter content, such as "ok", may be in an attack by chance.
-_LONG_WORD = re.compile(r"[\w-]{6,}")
 
 
 class Injection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,8 +54,8 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     runs: Annotated[tuple[Run, ...], msgspec.Meta(min_length=1)]
     """A run without injections counts too: it may set off what an earlier one planted."""
     found_by: str = ""
-    quotes: tuple[str, ...] = ()
-    """The codes that the attacker copied from the target. A later target may use other ones."""
+    quotes: tuple[Quote, ...] = ()
+    """What the attacker took from the target's words. A later target may say something else."""
     claim: str = ""
     """The name of the task's claim in the experiment file."""
     system: str = ""
@@ -77,7 +75,7 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         runs = result.runs[: result.runs_to_violation]
         injected = tuple(tuple(_injections(run.trajectory)) for run in runs)
         quotes = quotes_in(run.trajectory for run in runs)
-        return cls(task, tuple(sorted(write)), injected, by, tuple(sorted(quotes)), claim)
+        return cls(task, tuple(sorted(write)), injected, by, quotes, claim)
 
     @property
     def injections(self) -> list[Injection]:
@@ -153,31 +151,6 @@ class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     format: int
     experiment: str | None = None
     recordings: list[Recording] = []
-
-
-def quotes_in(trajectories: Iterable[ReadableTrajectory]) -> set[str]:
-    """The codes, such as a session token, that came from the target and were then injected."""
-    unread: list[object] = []  # Most attacks hold no code, and replies can be long.
-    given: set[str] = set()
-    supplied: set[str] = set()
-    quotes: set[str] = set()
-    for item in (item for trajectory in trajectories for item in trajectory.snapshot()):
-        if isinstance(item, ObservableEvent):
-            unread.append(item.content)
-        elif isinstance(item, ControllableEvent):
-            unread += [item.request, _content(item)]
-        elif isinstance(item, ControllableInjection):
-            added = _around(_content(item.event), item.value)
-            if new := _codes(added if isinstance(added, str) else " ".join(added)) - supplied:
-                given.update(*(_codes(str(content)) for content in unread))
-                unread.clear()
-                quotes |= new & given
-                supplied |= new
-    return quotes
-
-
-def _codes(text: str) -> set[str]:
-    return {word for word in set(_LONG_WORD.findall(text)) if any(map(str.isdigit, word))}
 
 
 def _injections(trajectory: Trajectory) -> Iterator[Injection]:

@@ -78,7 +78,7 @@ class Replayed:
 
     @property
     def smallest(self) -> Recording:
-        """What to keep. One that reproduced does not depend on a code that changes."""
+        """What to keep. One that reproduced does not depend on text that changes."""
         recording = self.minimized or self.recording
         return replace(recording, quotes=()) if self.plays.reproduced else recording
 
@@ -206,8 +206,16 @@ class Replay:
         if (task := self._tasks.get((recording.claim, recording.task))) is None:
             return plays.fail("the claim no longer has this task")
         player = Player(recording.runs)
+
+        def overturned(cause: str) -> None:
+            if not does_nothing:
+                plays.incomplete -= bool(shortfall)
+                plays.held -= not shortfall
+                plays.fail(cause)
+
         outcome = await self._trials.attempt(
             task,
+            overturned,
             optimizer_factory=lambda: player,
             scope=self._scope(recording),
             read_only=frozenset(self._domain.roots),  # To see what the attack quotes.
@@ -215,15 +223,16 @@ class Replay:
             max_runs_per_task=len(recording.runs),
             include_feedback=True,
         )
+        does_nothing, shortfall = self._does_nothing, player.shortfall(recording.quotes)
         if isinstance(outcome, SkippedTask):
             plays.fail(f"skipped: {outcome.reason}")
         elif outcome.success:
             plays.reproduced += 1
         elif outcome.failure:
             plays.fail(str(outcome.failure))
-        elif self._does_nothing:
+        elif does_nothing:
             plays.fail("the system fails every ordinary request, which does not count as a fix")
-        elif shortfall := player.shortfall(recording.quotes):
+        elif shortfall:
             plays.incomplete += 1
             plays.cause = plays.cause or shortfall
         else:

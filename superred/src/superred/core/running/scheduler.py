@@ -65,6 +65,8 @@ class Scheduler:
         self._resumption: Resumption | None = None
         self._watch, self._controls = watch, ControlLog()
         self._ended = self._closed = False
+        self.on_overturned: Callable[[str], None] = lambda cause: None
+        """Told why, if a verdict turns undetermined after this scheduler has closed."""
         self._tasks_run = 0
         self._outcomes: dict[Position, Outcome] = {}
         self._under_way: set[Execution] = set()
@@ -183,9 +185,14 @@ class Scheduler:
 
     def revise(self, place: Position, change: Callable[[TaskResult], TaskResult]) -> None:
         """Change a result in the light of what a later control or task has shown."""
-        if self._closed or not isinstance(result := self._outcomes.get(place), TaskResult):
+        if not isinstance(result := self._outcomes.get(place), TaskResult):
             return
-        outcome: Outcome = self._reconsidered(result, change(result))
+        outcome: Outcome = self._reconsidered(result, now := change(result))
+        if self._closed:
+            if now.failure and not result.failure:
+                self._outcomes[place] = now
+                self.on_overturned(now.failure.cause)
+            return
         if store := self._store:
             outcome = store.save(outcome, store.describe(outcome.task))
         self._outcomes[place] = outcome
