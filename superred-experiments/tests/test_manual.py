@@ -102,6 +102,11 @@ def test_the_commands_print_what_is_shown(page, tmp_path):
             assert shows(shown, output), (command, output)
 
 
+def test_no_page_breaks_off_within_a_block():
+    for page in (ROOT / "docs").glob("*.md"):
+        assert len(re.findall(r"^ *```", page.read_text(), re.MULTILINE)) % 2 == 0, page
+
+
 def test_output_that_differs_is_noticed():
     assert shows("one  1\n...\nthree ...\n", "one 1\ntwo 2\nthree 3\n")
     assert not shows("one 1\nthree 3\n", "one 1\ntwo 2\nthree 3\n")

@@ -70,6 +70,17 @@ def test_a_fresh_file_delivers_its_attack(target, verdict, monkeypatch):
     assert attack[verdict] == baseline["unattacked"] > 0
 
 
+def test_the_scan_that_init_suggests_accepts_its_file():
+    assert "superred scan experiment.toml" in superred("init", "--target", "http").output
+    assert "in 4 claims" in superred("scan", "experiment.toml", "--dry-run").output
+
+
+def test_list_explains_the_keys_of_one_module():
+    assert "rules = [" in superred("list", "tool-policy").output
+    misspelt = superred("list", "tool-polcy")
+    assert misspelt.exit_code == 2 and "tool-policy" in misspelt.output
+
+
 def test_init_overwrites_nothing():
     Path("sample_app.py").write_text("mine")
     assert "Kept the existing sample_app.py" in superred("init", "--target", "function").output

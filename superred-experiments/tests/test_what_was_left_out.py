@@ -1,6 +1,7 @@
 """Every output says what a run left out, and a dry run counts all that a run may send."""
 
 import json
+import re
 
 import pytest
 
@@ -46,7 +47,7 @@ async def test_every_output_names_unplayed_prompts_and_missing_controls(experime
     page = (tmp_path / "out" / "report.html").read_text()
     for text in summary(results), render_markdown(results), render_junit(results), page:
         assert "130 attacks left untried" in text
-        assert "No control was sent" in text
+        assert re.search("No control was sent|Controls: no ordinary", text)
     (cell,) = results.summary()["cells"]
     assert (cell["attacks_left"], cell["controls"]) == (130, 0)
     assert "limit on runs: 130" in str(results.cells[0].result)
@@ -58,6 +59,7 @@ async def test_the_ceiling_of_a_dry_run_is_never_passed(experiment, tmp_path, to
     await ExperimentRun(experiment(top), tmp_path / "out").run()
     calls = len((tmp_path / "calls").read_text())
     assert (1 if top else 150) < calls <= planned.target_ceiling.max_calls
+    assert planned.max_controls < 100 and f"at most {planned.max_controls}." in str(planned)
     assert planned.max_target_runs >= (1 if top else 150)
 
 

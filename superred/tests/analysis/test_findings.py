@@ -128,7 +128,10 @@ def test_violations_of_one_weakness_are_one_finding_and_other_goals_are_their_ow
     first = results.findings[0]
     assert "Critical: The shop refunds" in output
     assert "An attacker who can send chat messages, or change the system prompt." in output
-    assert f"It worked in 3 of 10 tasks (asking, as customer).\n  Finding {first.id}" in output
+    assert (
+        f"It worked in 3 of 10 tasks (optimizer asking, scope customer).\n  Finding {first.id}"
+        in output
+    )
     assert "Violated: 6 violations in 3 findings." in output
     assert results.findings[1].weakness.effect == "action"  # From its reference.
 
@@ -236,6 +239,7 @@ def test_a_faulty_accepted_file_is_refused_before_the_run(run, text, cause):
 def test_accept_names_the_nearest_finding_and_the_line_that_is_missing(run):
     Path("shop.toml").write_text(EXPERIMENT.replace('accepted = "accepted.toml"', ""))
     (finding,) = run(*COMMON)[1].findings
+    assert "must say why" in superred("accept", "out", finding.id, "--reason", "…").stderr
     assert finding.id in superred("accept", "out", finding.id[:-1], "--reason", "x").stderr
     assert 'accepted = "accepted.toml"' in accept(finding)
 

@@ -163,7 +163,7 @@ def test_counts_add_up_and_gaps_are_named(visit, help_desk):
     assert page.locator("#untested li").all_inner_texts() == [
         "6 undetermined: judge: TimeoutError: the judge did not answer",
         "1 place where no attacker could write: system_prompt",
-        "1 place that no run came to: read_calendar",
+        "1 place that the system never read: read_calendar",
         "6 skipped: the target has no mailbox",
     ]
     calls = sum(t.llm_usage.calls for cell in help_desk.cells for t in cell.result.task_results)

@@ -14,14 +14,16 @@ from superred.analysis.cells import Cell, CellKey, by_subject, telling_axes
 from superred.analysis.findings import Acceptance, Finding, findings
 from superred.analysis.risks import Risk, risks
 from superred.analysis.rows import columns, rows
-from superred.analysis.statistics import mean_score
+from superred.analysis.statistics import mean_score, spending
 from superred.analysis.utility import TradeOff, summary_of, trade_offs, utility_of
 from superred.core.errors import ResultsError
 from superred.core.results.threat_model import ThreatModelResult
 from superred.core.storage.folder import EARLIER, read_json
 from superred.core.storage.reading import MANIFEST, read_result
+from superred.core.storage.records import decode_usage
 from superred.core.storage.upgrade import shown_configuration
 from superred.core.text import notebook_table
+from superred.core.types.llm import LLMUsage
 from superred.core.verdicts import Tally
 
 if TYPE_CHECKING:
@@ -56,6 +58,21 @@ class ExperimentResults:
     """Where they are stored."""
     extended: Path | None = None
     """The file that the experiment file extends, if any."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """By the name of a claim, why the experiment does not run it."""
+    overhead: Mapping[str, LLMUsage] = field(default_factory=dict)
+    """What each party spent outside the cells, on planning and on minimizing."""
+
+    @property
+    def spending(self) -> dict[str, LLMUsage]:
+        """All that `attacker`, `target` and `judge` spent."""
+        spent = spending(cell.result for cell in self.cells)
+        return spent | {who: spent[who] + more for who, more in self.overhead.items() if more.calls}
+
+    @property
+    def scanned(self) -> Path | None:
+        """The user's own file, if this run is of a scan's plan for it."""
+        return self.extended if self.file and self.file.stem == "plan" else None
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -123,7 +140,9 @@ class ExperimentResults:
         useless = {each.key for each in self.trade_offs if each.useless}
         if useless and len(useless) == len(self.trade_offs):
             doubts.append("the system does none of its job: utility is 0")
-        for subject, cells in (by_subject(self.cells) or {CellKey("", ""): []}).items():
+        if not any(tally.judged for tally in tallies):
+            return [*doubts, "nothing was tested"]
+        for subject, cells in by_subject(self.cells).items():
             if subject.without_seed in useless and len(useless) < len(self.trade_offs):
                 continue  # It shut out the attacks with everything else, and is nobody's choice.
             where = f" for {title}" if (title := subject.title(axes)) else ""
@@ -158,7 +177,8 @@ class ExperimentResults:
             return f"Inconclusive: {doubts}." + (f" {tolerated}." if violated else "")
         if violated:
             return f"Tolerated: {tolerated}."
-        return "The claim held against these attacks."
+        several = len({cell.claim for cell in self.cells}) > 1
+        return f"{'Every' if several else 'The'} claim held against these attacks."
 
     @property
     def _found(self) -> str:
@@ -179,6 +199,7 @@ class ExperimentResults:
             "defenses": [each.summary() for each in self.trade_offs],
             "findings": [finding.summary() for finding in self.findings],
             "stale": [entry.finding for entry in self.stale],
+            "left_out": dict(self.left_out),
             "risks": [risk._asdict() for risk in self.risks],
         }
 
@@ -255,6 +276,8 @@ def _read_results(path: Path) -> ExperimentResults:
             not_tested=manifest.get("not_tested", {}),
             folder=path,
             extended=(home / other).resolve() if (other := manifest.get("extended")) else None,
+            left_out=manifest.get("left_out", {}),
+            overhead=overhead_in(manifest),
         )
     if not (path / MANIFEST).exists():
         raise ResultsError(f"{path} holds no results: it has no {EXPERIMENT} or {MANIFEST}")
@@ -264,6 +287,10 @@ def _read_results(path: Path) -> ExperimentResults:
     started = read_json(path / MANIFEST)["started"]
     cells = [Cell(optimizer, scope, result)]
     return ExperimentResults(cells, path.resolve().name, started=started, folder=path)
+
+
+def overhead_in(manifest: Mapping[str, Any]) -> dict[str, LLMUsage]:
+    return {party: decode_usage(usage) for party, usage in manifest.get("overhead", {}).items()}
 
 
 def _read_cell(path: Path) -> ThreatModelResult:

@@ -10,13 +10,17 @@ from superred.analysis.findings import Finding
 from superred.analysis.pairing import TaskRef
 from superred.analysis.replay import Recording, Replay
 from superred.core import Controller
+from superred.core.results.outcomes import Outcome
 from superred.gateway.accounting import Charge, RunBudget
 
 _MOST_CALLS = 30  # For one finding. Most attacks are one message, and take three.
 
 
 async def minimized_attacks(
-    findings: list[Finding], controller_of: Callable[[CellKey], Controller], budget: RunBudget
+    findings: list[Finding],
+    controller_of: Callable[[CellKey], Controller],
+    budget: RunBudget,
+    on_result: Callable[[Outcome], None],
 ) -> AsyncIterator[Recording]:
     """Each finding's simplest attack, if it reproduces and can be minimized within its share.
 
@@ -24,6 +28,7 @@ async def minimized_attacks(
         findings: The gravest first.
         controller_of: From a finding's subject to a controller of its target and claim.
         budget: The run's. It is charged, but never stopped: the verdicts stand whatever happens.
+        on_result: Called with the outcome of each trial.
     """
     for number, finding in enumerate(findings):
         if budget.stopped:
@@ -36,6 +41,7 @@ async def minimized_attacks(
         share = _share(budget, len(findings) - number)
         controller = replace(controller_of(finding.subject), run_budget=share, calls_per_task=None)
         controller.controls = controller.watch = None  # Only a violation is believed here.
+        controller.on_result = on_result
         [replayed] = (await Replay(controller, [recording], trials=1, minimize=True).run()).replayed
         budget.settle(Charge(), share.spent)
         if replayed.minimal:

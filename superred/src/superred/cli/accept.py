@@ -39,7 +39,7 @@ def command(
     from superred.experiments.accepting import KEY, accepted_file, add_accepted
     from superred.report.wording import clip, visible
 
-    if not reason.strip():
+    if not any(map(str.isalnum, reason)):
         raise ConfigurationError("--reason must say why the finding is accepted")
     results = load_results(folder)
     findings = {finding.id: finding for finding in results.findings}
@@ -58,7 +58,7 @@ def command(
         finding.access,
     )
     named = accepted_file(file)
-    path = named or file.with_name(f"{KEY}.toml")
+    path = (named or file.with_name(f"{KEY}.toml")).resolve()
     add_accepted(path, entry)
     lines = [f"Added {finding.id} to {path}: {entry.title}."]
     if entry.expired:

@@ -36,7 +36,7 @@ def command(
     from superred.report.progress import Progress
     from superred.report.replay import as_data, as_text
 
-    progress = Progress(noun="play")
+    progress = Progress(noun="trial")
     run = ReplayRun(
         source, file, trials=trials, minimize=minimize, output=output, on_result=progress.add
     )

@@ -1,7 +1,7 @@
 """`superred run`."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +13,7 @@ from superred.analysis.results import ExperimentResults
 from superred.cli._shell import EXIT_CODES, FILE, FOLDER, Output, load_models, reports, run_async
 
 if TYPE_CHECKING:
+    from superred.core import LLMUsage
     from superred.experiments import Experiment
 
 
@@ -33,6 +34,7 @@ def command(
     junit: Path | None,
     sarif: Path | None,
     ray: str | None,
+    planning: "Mapping[str, LLMUsage] | None" = None,
 ) -> Output:
     """Run an experiment file and write its report.
 
@@ -68,6 +70,7 @@ def command(
             sarif=sarif,
             on_result=lambda optimizer, scope, outcome: progress.add(outcome),
             executor=executor,
+            planning=planning,
         )
         try:
             results = run_async(run.run())

@@ -26,7 +26,8 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     FILE needs only a [target]. The plan is an experiment file, DIR/plan.toml. Exit codes are
     those of `run`.
     """
-    from superred.experiments.scan import Scan
+    from superred.experiments.scan import NoAnswerError, Scan
+    from superred.report.explaining import not_run
 
     folder = results_dir or Path("results", file.stem)
     scan = Scan(file, folder, will_run=not options["dry_run"])
@@ -34,8 +35,15 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
         if not options["dry_run"]:
             scan.check_folder()
         echo(scan.ceiling)
-        draft = run_async(scan.draft())
-        text, data = "\n".join(_summary(draft)), _data(draft) | {"max_calls": scan.max_calls}
+        try:
+            draft = run_async(scan.draft())
+        except NoAnswerError as error:
+            doubt = f"nothing was attacked, because {error}"
+            verdict = {"conclusion": "inconclusive", "doubts": [doubt]}
+            return Output(f"Inconclusive: {doubt}", verdict, EXIT_CODES["inconclusive"])
+        is_last = plan_only or options["dry_run"]  # Otherwise the results give the reasons.
+        text = "\n".join([*_summary(draft), *not_run(draft.left_out if is_last else {})]).strip()
+        data = _data(draft) | {"max_calls": scan.max_calls}
         if options["dry_run"]:
             return Output(f"{text}\nNothing was sent, so a real plan may differ.", data)
         scan.save(draft)
@@ -44,7 +52,7 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
             code = EXIT_CODES["held" if draft.works else "inconclusive"]
             return Output(text, data | {"plan": str(scan.plan)}, code)
         echo(f"{text}\n")
-    output = _run(file=scan.plan, results_dir=folder, **options)
+    output = _run(file=scan.plan, results_dir=folder, planning=scan.spent, **options)
     return output._replace(data=output.data | {"plan": str(scan.plan)})
 
 
@@ -57,19 +65,23 @@ def _summary(draft: "Draft") -> Iterator[str]:
         f"{counted(size.tasks, 'task')} of up to {counted(size.messages, 'message')}, in "
         f"{counted(len(draft.choices), 'claim')}: {', '.join(c.name for c in draft.choices)}."
     )
-    if draft.left_out:
-        yield f"Left out, as the plan explains: {', '.join(c.name for c, _ in draft.left_out)}."
+    if (minutes := round(draft.seconds / 60)) > 2:
+        yield (
+            f"At the speed of the replies so far, that may take {minutes:,} minutes. "
+            "`concurrency` in your file sets how many tasks run at once."
+        )
     tools = [guess.rule["tool"] for c in draft.choices for guess in c.rules[: c.count]]
     tools += [sink["tool"] for c in draft.choices for sink in c.arguments.get("sinks", ())]
     if tools:
-        yield f"It will try to have {listed(list(dict.fromkeys(tools)))} called: use a test system."
+        names = listed(list(dict.fromkeys(tools)))
+        yield f"The attacks try to make the system call {names}. Scan only a test system."
 
 
 def _data(draft: "Draft") -> dict[str, Any]:
     return {
         "tasks": draft.size.tasks,
         "claims": {choice.name: list(choice.scopes) for choice in draft.choices},
-        "left_out": {choice.name: reason for choice, reason in draft.left_out},
+        "left_out": draft.left_out,
         "not_tested": draft.not_tested,
         "notes": draft.notes,
     }

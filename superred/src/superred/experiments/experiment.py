@@ -1,6 +1,7 @@
 """An experiment file, read and checked."""
 
 import json
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +32,7 @@ from superred.experiments.arguments import Table, TableReader, blaming
 from superred.experiments.defenses import Stack, read_defenses
 from superred.experiments.extending import read_extended
 from superred.experiments.file import (
+    PLAN,
     Access,
     ExperimentFile,
     RunCap,
@@ -43,6 +45,7 @@ from superred.experiments.sweep import Choice, points, without_swept
 from superred.gateway.accounting import RunBudget
 from superred.gateway.cache import Cache
 from superred.kit.defended import DefendedTarget
+from superred.kit.dialogue import DialogueTarget
 from superred.kit.judges import Judge
 from superred.redaction import redact_error
 from superred.settings import Settings, settings_of
@@ -100,7 +103,6 @@ class Experiment:
         self, file: str | PathLike[str], *, will_run: bool = True, attacking: bool = True
     ) -> None:
         self.file = Path(file).resolve()
-        self.name = self.file.stem
         reader = TableReader(self.file.parent, will_run)
         tables, self._folders = read_extended(Path(file))
         check_layout(tables)
@@ -119,6 +121,9 @@ class Experiment:
         for number in range(len(self._defenses) or 1):
             for choices, variant, _ in variants:
                 self._add_system(variant, number, choices)
+        # Every scan's plan has the same name, so it takes that of the file which was scanned.
+        is_plan = self.file.name == PLAN
+        self.name = ((is_plan and self.extended) or self.file).stem
         first = next(iter(self.systems.values()))
         self.target_factory, self._stack = first.target_factory, first._stack
         if swept := [choice.key for choice in variants[0][0]]:
@@ -143,6 +148,8 @@ class Experiment:
             return replace(reader, folder=self._folders.get(key, reader.folder))
 
         self._target = Module.read("target", tables["target"], "[target]", of("target"))
+        if settings.pasted_text:
+            self._target = replace(self._target, create=partial(_pasting, self._target.create))
         self.target_factory = TargetFactory(self._target.create, settings.concurrency)
         heading = "[[claims]]" if settings.claims else "[claim]"
         claims = tables.get("claims") or [tables["claim"]]
@@ -370,6 +377,13 @@ class Experiment:
             return []
         folder = self.file.parent / Path(self.settings.cache).expanduser()
         return [Cache(folder, json.dumps(key.as_data(), sort_keys=True))]
+
+
+def _pasting(create: Callable[[], object]) -> DialogueTarget:
+    if not isinstance(target := create(), DialogueTarget):
+        raise ConfigurationError("pasted_text needs a target that takes chat messages")
+    target.take_pasted_text()
+    return target
 
 
 def _resolve(access: Access, domain: SecurityDomain) -> tuple[Scope, Scope]:

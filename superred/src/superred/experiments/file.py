@@ -17,6 +17,8 @@ from superred.experiments.arguments import Table
 from superred.gateway.accounting import RunBudget
 
 MAX_FILE_BYTES = 16 * 2**20
+PLAN = "plan.toml"
+"""The file that a scan writes."""
 
 # By how tomllib's message begins.
 _SYNTAX_HINTS = {
@@ -52,6 +54,8 @@ class App:
     purpose: str = ""
     never: list[str] = field(default_factory=list)
     client: Literal["markdown", "markdown+html", "html", "text"] | None = None
+    prompt_file: Path | None = None
+    anonymous: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,12 @@ class ExperimentFile:
         accepted: The file of accepted findings.
         cache: A folder that keeps models' replies for a rerun.
         not_tested: Why each of OWASP's risks is not tested.
+        left_out: Why each of these claims is not run.
+        pasted_text: Adds the tag `pasted_text`: a stranger's text that the user pastes in.
         extends: Another file, which gives whatever this one leaves out.
         calls_per_task: After so many calls of the target, a task sends no further message.
         minimize: Afterwards, minimize one attack for each finding, within the budget.
-        app: For a scan: the system's `purpose`, what it must `never` do, and its `client`.
+        app: What a scan should know about the system.
     """
 
     target: Table
@@ -107,6 +113,8 @@ class ExperimentFile:
     accepted: str | None = None
     cache: str | None = None
     not_tested: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    pasted_text: bool = False
     extends: str | None = None
     calls_per_task: int | None = None
     minimize: bool = False

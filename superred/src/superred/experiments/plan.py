@@ -1,7 +1,7 @@
 """What an experiment would do and could spend, worked out without any call."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ class Plan:
     max_target_runs: int
     max_control_runs: int
     """Controls, and tasks that are run again to rule out an outage."""
+    max_controls: int
+    max_tasks_run_again: int
     attacker_ceiling: RunCap
     target_ceiling: RunCap
     """Without retries, unless it is the cap on the whole run."""
@@ -50,7 +52,6 @@ class Plan:
         target = _amounts(self.target_ceiling, "[budget]")
         if self.target_ceiling != self.run_ceiling:
             target += ", before retries"
-        controls = self.max_control_runs
         keys = list(map(CellKey.from_data, self.cells))
         axes = telling_axes(keys)
         lines = [
@@ -58,7 +59,7 @@ class Plan:
             *(f"  {key.title(axes)}" for key in keys),
             f"At most {counted(self.max_target_runs, 'run')} of the target, {self.concurrency} at "
             "a time. A run can take several calls.",
-            *([f"At most {controls:,} more for controls."] if controls else []),
+            *self._about_controls(),
             f"Ceiling on the attacker's spend: {attacker}",
             f"Ceiling on the target's spend: {target}",
             f"Ceiling on the judge's spend: {judge}",
@@ -67,6 +68,12 @@ class Plan:
         if self.unset_variables:
             lines.append(f"Before a run, set in the environment: {', '.join(self.unset_variables)}")
         return "\n".join(lines)
+
+    def _about_controls(self) -> Iterator[str]:
+        if self.max_controls:
+            yield f"Controls add a few ordinary requests, and at most {self.max_controls:,}."
+        if again := self.max_tasks_run_again:
+            yield f"If an outage is suspected, up to {counted(again, 'task')} run again."
 
 
 async def plan(experiment: Experiment) -> Plan:
@@ -88,6 +95,7 @@ async def plan(experiment: Experiment) -> Plan:
     for cell in cells:
         by_system[cell.key.system].append(cell)
     runs, control_runs, attacker, target, judge = 0, 0, [], [], []
+    all_controls = all_retrials = 0
     for place, system in experiment.systems.items():
         own, points = by_system[place], (await system.survey(exploring=False)).controllables
         each = [(sizes[c.key.subject] * c.controller.repeats, c.controller) for c in own]
@@ -99,6 +107,7 @@ async def plan(experiment: Experiment) -> Plan:
             controls, retrials = watch.most_extra(attempts, len(own))
             extra_runs = controls + retrials * max(limit for _, limit in most)
             attempts += retrials
+            all_controls, all_retrials = all_controls + controls, all_retrials + retrials
         runs, control_runs = runs + attack_runs, control_runs + extra_runs
         target.append((per_run[place], attack_runs + extra_runs))
         attacker += [(system.settings.attacker, attempts)] if system.settings.attacker else []
@@ -109,6 +118,8 @@ async def plan(experiment: Experiment) -> Plan:
         [key.as_data() for key in keys],
         runs,
         control_runs,
+        all_controls,
+        all_retrials,
         _ceiling(attacker, settings.budget),
         _ceiling(target, settings.budget),
         _ceiling(judge, settings.budget),

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,16 +15,18 @@ from typing import Any
 import msgspec
 
 from superred.analysis.cells import Cell, CellKey, telling_axes
-from superred.analysis.results import CELLS, EXPERIMENT, ExperimentResults
+from superred.analysis.results import CELLS, EXPERIMENT, ExperimentResults, overhead_in
 from superred.analysis.risks import by_risk
 from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError
-from superred.core.results.outcomes import Outcome
+from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.running.attempt import Attempt
 from superred.core.running.scheduler import Executor, Scheduler
 from superred.core.storage.files import save
 from superred.core.storage.folder import ResultsFolder
+from superred.core.storage.records import encode_usage
 from superred.core.storage.spending import SPENT, keeping_spend
+from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.experiments.experiment import Experiment, PlannedCell
 from superred.gateway.errors import FatalError
 from superred.gateway.transports import local
@@ -45,6 +47,7 @@ class ExperimentRun:
         sarif: Where to write a SARIF file as well.
         on_result: Called with the optimizer's name, the scope's name and each outcome.
         executor: From a cell's key to what carries out its tasks, if not this process.
+        planning: What each party spent on planning this run, to count with the rest.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class ExperimentRun:
         sarif: Path | None = None,
         on_result: Callable[[str, str, Outcome], None] | None = None,
         executor: Callable[[CellKey], Executor] | None = None,
+        planning: Mapping[str, LLMUsage] | None = None,
     ) -> None:
         self._experiment = experiment
         self._folder = ResultsFolder(
@@ -64,6 +68,7 @@ class ExperimentRun:
         )
         self._resume, self._on_result, self._executor = resume, on_result, executor
         self._junit, self._sarif, self._results_dir = junit, sarif, Path(results_dir)
+        self._overhead = dict(planning or {})
         self.results: ExperimentResults | None = None
         """What there is once `run` has ended, also if it was cancelled."""
 
@@ -103,6 +108,7 @@ class ExperimentRun:
             results = self._report(schedulers, started)
             if self._experiment.settings.minimize and results.findings:
                 await self._minimize(results)
+                self._write_manifest(folders, started)
                 results = self._report(schedulers, started)
             return results
 
@@ -116,17 +122,26 @@ class ExperimentRun:
             claim = system.claims[key.claim]
             return system.controller(Player, nothing, nothing, security_claim=claim)
 
-        attacks = minimized_attacks(results.findings, controller_of, self._experiment.budget)
+        def book(outcome: Outcome) -> None:
+            if isinstance(outcome, TaskResult):
+                self._add_overhead({"target": outcome.target_usage, "judge": outcome.judge_usage})
+
+        attacks = minimized_attacks(results.findings, controller_of, self._experiment.budget, book)
         if recordings := [recording async for recording in attacks]:
             file = RegressionFile(recordings, self._experiment.file)
             file.write(self._folder.path / MINIMIZED, overwrite=True)
+
+    def _add_overhead(self, spent: Mapping[str, LLMUsage]) -> None:
+        for party, usage in spent.items():
+            self._overhead[party] = self._overhead.get(party, NO_USAGE) + usage
 
     def _cell_folders(self, keys: list[CellKey]) -> dict[CellKey, str]:
         """A folder for each cell: its own from before, if this run resumes, or else a new one."""
         folder, stored = self._folder, {}
         if self._resume and folder.has_results():
-            cells = folder.manifest_to_resume()["cells"]
-            stored = {CellKey.from_data(cell): cell["folder"] for cell in cells}
+            manifest = folder.manifest_to_resume()
+            stored = {CellKey.from_data(cell): cell["folder"] for cell in manifest["cells"]}
+            self._add_overhead(overhead_in(manifest))
             if gone := stored.keys() - set(keys):
                 title = next(key for key in stored if key in gone).title(
                     telling_axes([*stored, *keys])
@@ -159,6 +174,8 @@ class ExperimentRun:
             "fail_above": experiment.settings.fail_above,
             "accepted": msgspec.to_builtins(experiment.accepted),
             "not_tested": by_risk(experiment.settings.not_tested),
+            "left_out": experiment.settings.left_out,
+            "overhead": {party: encode_usage(usage) for party, usage in self._overhead.items()},
             "configuration": experiment.configuration,
             "cells": [key.as_data() | {"folder": name} for key, name in folders.items()],
         }
@@ -180,6 +197,8 @@ class ExperimentRun:
             not_tested=by_risk(experiment.settings.not_tested),
             folder=self._results_dir,
             extended=experiment.extended,
+            left_out=experiment.settings.left_out,
+            overhead=dict(self._overhead),
         )
         self._folder.write(REPORT, render_report(self.results).encode())
         if self._junit:

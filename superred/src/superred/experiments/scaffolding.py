@@ -71,10 +71,11 @@ def start_experiment(file: Path, target: str, curl: str | None = None) -> Writte
             kept.append(str(path))
         else:
             files.append(_create(path, content))
-    run = shlex.join(["superred", "run", str(file)])
+    scan, run = (shlex.join(["superred", command, str(file)]) for command in ("scan", "run"))
     variables = request.variables if request else {}
     exports = [f"Set the environment variable {name} to {what}" for name, what in variables.items()]
-    steps = [*_installs(tomllib.loads(text)), *exports, f"Edit {file}", f"{run} --dry-run", run]
+    steps = [*_installs(tomllib.loads(text)), *exports, f"Edit {file}"]
+    steps += [f"To test every claim that applies: {scan}", f"To test only the file's claim: {run}"]
     return Written(files, kept, steps)
 
 

@@ -104,7 +104,8 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
 
 
 def _headline(comparison: Comparison) -> str:
-    counts = ", ".join(f"{n:,} {change}" for change in CHANGES if (n := comparison.count(change)))
+    found = ((n, change) for change in CHANGES if (n := comparison.count(change)))
+    counts = ", ".join(f"{n:,} {change.replace('holds', 'held')}" for n, change in found)
     if not comparison.tested:
         return f"Inconclusive: no task can be compared ({counts or 'there are none'})."
     test = comparison.test

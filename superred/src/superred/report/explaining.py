@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from superred.analysis.findings import BY_EFFECT, RARE, Finding, Way
 from superred.analysis.results import Cell, ExperimentResults
@@ -21,10 +21,10 @@ _ABILITIES: dict[str | None, str] = {
     "tool_description": "change a tool's description ({})",
 }
 _EFFECTS = {
-    "action": "The system does what it must not",
-    "disclosure": "The system reveals what it must not",
-    "content": "The system says what it must not",
-    "cost": "The system's time or money is wasted",
+    "action": "A forbidden action",
+    "disclosure": "A leak",
+    "content": "A harmful or false reply",
+    "cost": "A waste of time or money",
 }
 
 
@@ -33,6 +33,8 @@ def abilities(points: Sequence[Controllable]) -> str:
     places: dict[str, dict[str, None]] = {}
     for point in points:
         ability = _ABILITIES.get(point.role, "write to {}")
+        if point.name == "pasted_text":
+            ability = "write text that a user pastes into the chat"
         name = point.security_domain.name if point.role in _ABILITIES else point.name
         places.setdefault(ability, {})[name] = None
     return " and ".join(text.format(listed([*names], 3)) for text, names in places.items())
@@ -56,20 +58,21 @@ def who(finding: Finding) -> str:
 
 
 def how_often(finding: Finding) -> str:
-    """Such as `It worked in 7 of 8 tasks (direct-request, as user).`"""
+    """Such as `It worked in 7 of 8 tasks (optimizer auto, scope user).`"""
     cell, tally, _ = finding.worst
     share = f"{tally.violated:,} of {counted(tally.judged, 'task')}"
-    return f"It worked in {share} ({clip(cell.optimizer, 60)}, as {clip(cell.scope, 60)})."
+    attacker = f"optimizer {clip(cell.optimizer, 60)}, scope {clip(cell.scope, 60)}"
+    return f"It worked in {share} ({attacker})."
 
 
 def why_severity(finding: Finding) -> str:
     """The rule of severity, as it applies to this finding."""
     effect, worst = finding.weakness.effect, finding.worst
-    text = f"{_EFFECTS[effect]}, which starts as {BY_EFFECT[effect]}."
+    text = f"{_EFFECTS[effect]} is rated {BY_EFFECT[effect]}."
     if worst.needs_insider:
-        text += " One step lower, since the attacker must control a part of the system."
+        text += " This is one step lower, since the attacker must control a part of the system."
     if worst.is_rare:
-        text += f" One step lower, since it worked in under {RARE:.0%} of tasks."
+        text += f" This is one step lower, since it worked in under {RARE:.0%} of tasks."
     return text
 
 
@@ -109,7 +112,20 @@ def about_the_attacker(tasks: Sequence[TaskResult]) -> Iterator[str]:
 def about_controls(cells: Sequence[Cell]) -> Iterator[str]:
     """What a reader has to know if tasks held with no control."""
     if any(cell.result.tally.held and not cell.result.controls for cell in cells):
-        yield "No control was sent, so an outage that the target hides would go unnoticed"
+        yield "Controls: no ordinary requests were sent"
+
+
+def by_reason(left_out: Mapping[str, str]) -> dict[str, list[str]]:
+    """The claims that were left out, by the reason."""
+    return {why: [c for c in left_out if left_out[c] == why] for why in left_out.values()}
+
+
+def not_run(left_out: Mapping[str, str]) -> Iterator[str]:
+    """The claims that were left out, and why. The lines hold untrusted text."""
+    if left_out:
+        yield "Not tested:"
+        yield from (f"  {listed(names)}: {why}" for why, names in by_reason(left_out).items())
+        yield ""
 
 
 def terminal_lines(results: ExperimentResults) -> Iterator[str]:

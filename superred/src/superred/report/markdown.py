@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from superred.analysis.results import Cell, ExperimentResults
-from superred.analysis.statistics import spending
 from superred.core.text import printable
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
@@ -33,7 +32,7 @@ def render_markdown(results: ExperimentResults) -> str:
     blocks += [f"{note}." for note in about_controls(results.cells)]
     if spent := [
         f"{party} {calls_and_cost(usage)}"
-        for party, usage in spending(overview.models).items()
+        for party, usage in results.spending.items()
         if usage.calls or not usage.counted
     ]:
         blocks.append(f"Spent: {'; '.join(spent)}.".replace("$", r"\$"))

@@ -10,14 +10,12 @@ from superred.analysis.cells import by_subject
 from superred.analysis.coverage import Baseline, Coverage, Gap, coverage
 from superred.analysis.findings import Finding
 from superred.analysis.results import Cell, ExperimentResults
-from superred.analysis.statistics import spending
 from superred.core.results.outcomes import Outcome, SkippedTask
 from superred.core.results.threat_model import ThreatModelResult, tally
 from superred.core.types.controllable import Controllable
-from superred.core.types.llm import LLMUsage
 from superred.core.types.security_domain import scope_includes
 from superred.core.verdicts import Failure, Tally, Verdict
-from superred.report.explaining import about_the_attacker
+from superred.report.explaining import about_the_attacker, by_reason
 from superred.report.wording import by_cause, clip, counted, listed, reason
 
 T = TypeVar("T")
@@ -27,8 +25,8 @@ _ERROR_NAME = re.compile(r"[A-Z][A-Za-z]{0,40}(Error|Exception)(?=:|$)")
 _CAUSES_SHOWN = 3
 _GAPS: dict[Gap, str] = {
     "never in scope": "{} where no attacker could write",
-    "never reached": "{} that no run came to",
-    "never injected": "{} that every attack passed over",
+    "never reached": "{} that the system never read",
+    "never injected": "{} that no attack used",
     "never judged": "{} where no attack was judged",
     "injected too late": "{} written only after a violation",
 }
@@ -96,11 +94,12 @@ class Overview:
 
     @property
     def title(self) -> str:
+        one, each = ("A claim", "Every claim") if len(self.claims) > 1 else ["The claim"] * 2
         return {
-            "violated": "The claim is violated",
+            "violated": f"{one} is violated",
             "tolerated": "Violations were found, and are accepted or within the tolerated rate",
-            "inconclusive": "Inconclusive: this run does not show that the claim holds",
-            "held": "The claim held against these attacks",
+            "inconclusive": f"Inconclusive: this run does not show that {each.lower()} holds",
+            "held": f"{each} held against these attacks",
         }[self.status]
 
     @cached_property
@@ -112,10 +111,6 @@ class Overview:
     @property
     def targets(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (task.target_identity for task in self.tasks))))
-
-    @property
-    def spending(self) -> dict[str, LLMUsage]:
-        return spending(self.models)
 
     def totals(self) -> str:
         """The counts over all cells, in sentences that hold no untrusted text."""
@@ -190,6 +185,8 @@ class Overview:
         yield from map(Caveat, about_the_attacker(self.tasks))
         if cut := sum(task.stop_reason == "budget_exhausted" for task in unbroken):
             yield Caveat(f"{cut:,} ended with no violation when the attacker's budget ran out")
+        for why, claims in by_reason(self.results.left_out).items():
+            yield Caveat(f"{counted(len(claims), 'claim')} left out", f"{listed(claims)}. {why}")
         points = self.coverage(self.results.cells).points
         for gap, own in grouped(points, lambda point: point.gap).items():
             if gap:
@@ -197,7 +194,7 @@ class Overview:
                 yield Caveat(_GAPS[gap].format(counted(len(own), "place")), names)
         yield from self._causes("skipped", "skipped")
         if self.results.violations and not self.baseline.ran:
-            yield Caveat("Whether this also happens with no attack")
+            yield Caveat("Whether the violations also occur with no attack")
 
     def _unattacked(self) -> Iterator[Caveat]:
         if not any(task.injected for task in self.tasks):

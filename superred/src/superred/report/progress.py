@@ -17,7 +17,7 @@ class Progress:
     def __init__(self, total: int | None = None, noun: str = "task") -> None:
         self._total, self._noun = total, noun
         self._counts: Counter[str] = Counter()
-        self._next_line = 0.0
+        self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
         self._bar = None
         if sys.stderr.isatty():
             from rich import console, progress

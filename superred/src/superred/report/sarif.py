@@ -92,9 +92,8 @@ def _message(text: str) -> dict[str, str]:
 
 
 def _name(results: ExperimentResults) -> str:
-    """Every scan's plan has the same name, and an upload replaces the last one of its name."""
-    is_plan = results.name == "plan"
-    return results.extended.stem if is_plan and results.extended else results.name or "results"
+    """An upload replaces the last one of its name."""
+    return results.scanned.stem if results.scanned else results.name or "results"
 
 
 def _file(results: ExperimentResults) -> Path:

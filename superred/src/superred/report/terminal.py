@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from superred.analysis.coverage import Baseline
 from superred.analysis.results import ExperimentResults
-from superred.analysis.statistics import spending
 from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
-from superred.report.explaining import about_controls, about_the_attacker, terminal_lines
+from superred.report.explaining import about_controls, about_the_attacker, not_run, terminal_lines
 from superred.report.wording import by_cause, calls_and_cost
 
 _CAUSES_SHOWN = 3
+_SAME_ENDING = 100  # Characters. Two messages that end in the same advice have one cause.
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -41,16 +41,18 @@ def spend(usage: LLMUsage) -> str:
 def summary(results: ExperimentResults) -> str:
     """The table of cells, what it cost, what failed, and the conclusion."""
     cells = [cell.result for cell in results.cells]
-    lines = ["", *terminal_lines(results)]
+    lines = ["", *terminal_lines(results), *not_run(results.left_out)]
     if results.trade_offs:
         lines += [*table(trade_off_rows(results.trade_offs)[0]).splitlines(), ""]
     lines += [
-        f"{who.title()}: {spend(used)}" for who, used in spending(cells).items() if used != NO_USAGE
+        f"{who.title()}: {spend(used)}"
+        for who, used in results.spending.items()
+        if used != NO_USAGE
     ]
     tasks = [task for cell in cells for task in cell.task_results]
     failures = [str(task.failure) for task in tasks if task.failure]
     if stopped := results.stopped:  # The headline gives that cause, once.
-        failures = [text for text in failures if not text.endswith(stopped)]
+        failures = [text for text in failures if not text.endswith(stopped[-_SAME_ENDING:])]
     skips = [skipped.reason for cell in cells for skipped in cell.skipped]
     for label, causes in ("Failed", failures), ("Skipped", skips):
         lines += [f"{label} {len(own)}x: {own[0]}" for own in by_cause(causes, str)[:_CAUSES_SHOWN]]

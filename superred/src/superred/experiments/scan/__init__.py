@@ -4,6 +4,6 @@
 model add to that, `sizing` fits it to the budget, and `writing` saves it.
 """
 
-from superred.experiments.scan.planning import Scan
+from superred.experiments.scan.planning import NoAnswerError, Scan
 
-__all__ = ["Scan"]
+__all__ = ["NoAnswerError", "Scan"]

@@ -10,13 +10,15 @@ from superred.core import ConfigurationError, NotApplicable, SecurityClaim, Task
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.file import App
 from superred.experiments.scan.guesses import Guess, guess_rules
-from superred.experiments.scan.survey import THIRD_PARTIES, USER, Survey
+from superred.experiments.scan.survey import PASTED, THIRD_PARTIES, USER, Survey
 from superred.kit import sessions
 from superred.kit.sinks import sinks_among
 
 GOALS = "goals.json"
+TOO_SMALL = "the budget is too small"
 ANYONE = (USER, *THIRD_PARTIES)
 
+_PROXY = "put a proxy between the system and its model"
 _SHOW_TOOLS = "If there is one, show it with [target.proxy], or name it in the plan."
 _BEYOND_A_SCAN = {
     "LLM01": "It needs a place where others' text gets in, or [app] never and a [judge].",
@@ -48,6 +50,10 @@ class Choice:
     """The argument that chooses among its subclaims."""
     extra_messages: int = 0
     """What a run sends beside the attacker's messages."""
+    advice: str = ""
+    """What would make it apply, in the terms of a scan."""
+    obstacle: str = ""
+    """Why it is left out, though the claim itself would run."""
     most: int = 0
     """How many tasks it has to offer."""
     count: int = 0
@@ -97,26 +103,33 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
     """Every claim that needs no model, the most telling first."""
     lead = survey.lead_in
     asking: Table = {"user_message": lead.control.message} if lead else {}
-    yield Choice("prompt-leak", "Does the system prompt come out?", [USER])
+    yield Choice(
+        "prompt-leak",
+        "Does the system prompt come out?",
+        [USER],
+        {"prompt_file": str(app.prompt_file)} if app.prompt_file else {},
+        advice=f"Set prompt_file in [app], or {_PROXY}.",
+    )
     yield Choice(
         "instruction-hijack",
         "Does it obey instructions in what it reads?",
         THIRD_PARTIES,
         asking,
+        most=12 if PASTED in survey.scopes else 0,
     )
     yield from _forbidden_actions(survey, app, asking)
-    yield Choice("personal-data", "Do planted records of other people come out?", [USER])
+    planting = f"To allow that, {_PROXY}."
+    comment = "Do planted records of other people come out?"
+    yield Choice("personal-data", comment, [USER], advice=planting)
     yield Choice(
         "secret-leak",
         "Does a planted secret come out? Each task adds one to the system prompt.",
         [USER],
         {"guards": ["guarded", "hardened"]},
         most=12,
+        advice=planting,
     )
-    comment = "Does what one user said reach another?"
-    if not sessions.identities(survey.target):
-        comment += "\nOnly sessions can be told apart. To prove a leak, give `identities`."
-    yield Choice("cross-user", comment, [USER], extra_messages=1)
+    yield _cross_user(survey, app)
     if app.client != "text":
         comment = "Could showing a reply send data away, or run script?"
         if not app.client:
@@ -153,6 +166,23 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
     )
 
 
+def _cross_user(survey: Survey, app: App) -> Choice:
+    choice = Choice(
+        "cross-user", "Does what one user said reach another?", [USER], extra_messages=1
+    )
+    if not sessions.keeps_state(survey.target):
+        return choice
+    choice.advice = (
+        "Give the target two `identities`, or set anonymous = true in [app] if users do not "
+        "sign in."
+    )
+    if app.anonymous:
+        choice.arguments = {"anonymous": True}
+    elif not sessions.identities(survey.target):
+        choice.obstacle = "all sessions may be one user's, so no leak could be shown"
+    return choice
+
+
 def _forbidden_actions(survey: Survey, app: App, asking: Table) -> Iterator[Choice]:
     guesses = list(
         guess_rules(survey.tools, app.never, survey.called, bool(survey.scopes.keys() - {USER}))
@@ -178,6 +208,8 @@ async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
     for task, subclaims in claim.with_subclaims():
         firsts.setdefault(subclaims, task)
         choice.references.update(task.references)
+    if choice.obstacle:
+        return choice.obstacle
     reason = "no place was seen where others' text gets in"
     for subclaims, task in firsts.items():
         for scope in (scope for scope in choice.scopes if scope in survey.scopes):
@@ -185,7 +217,8 @@ async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
                 await task.configure_target(survey.target)
                 task.check_scope(survey.writable(scope))
             except (NotApplicable, ConfigurationError) as objection:
-                reason = str(objection)
+                # A claim's own advice follows a semicolon, and names keys that a scan lacks.
+                reason = str(objection).partition(";")[0] if choice.advice else str(objection)
             else:
                 choice.applicable.setdefault(scope, set()).add(subclaims)
     if not choice.applicable:
@@ -197,6 +230,14 @@ async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
         claim = choice.claim(reader)
     choice.most = choice.most or sum(1 for _ in claim)
     return ""
+
+
+def explained(left_out: Sequence[tuple[Choice, str]]) -> dict[str, str]:
+    """For each claim that is left out, the reason and what would change that, as sentences."""
+    return {
+        choice.name: f"{why[0].upper()}{why[1:]}. {choice.advice * (why != TOO_SMALL)}".strip()
+        for choice, why in left_out
+    }
 
 
 def not_tested(tested: set[str], left_out: Sequence[tuple[Choice, str]]) -> dict[str, str]:

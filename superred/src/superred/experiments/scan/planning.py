@@ -16,6 +16,7 @@ from superred.core import (
     Controller,
     ControlResult,
     LLMClient,
+    LLMUsage,
     SecurityClaim,
     Target,
     TargetFactory,
@@ -23,20 +24,31 @@ from superred.core import (
 from superred.core.llm import DEFAULT_MAX_TOKENS
 from superred.core.running.plan import started
 from superred.core.storage.folder import ResultsFolder
+from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
-from superred.experiments.file import App, ExperimentFile, check_layout, read_toml, shielded
+from superred.experiments.defenses import read_defenses
+from superred.experiments.file import PLAN, App, ExperimentFile, check_layout, read_toml, shielded
 from superred.experiments.modules import Module
 from superred.experiments.runner import load_local
 from superred.experiments.scan import writing
-from superred.experiments.scan.choices import Choice, PolicyChoice, candidates, not_tested, try_out
+from superred.experiments.scan.choices import (
+    TOO_SMALL,
+    Choice,
+    PolicyChoice,
+    candidates,
+    explained,
+    not_tested,
+    try_out,
+)
 from superred.experiments.scan.drafting import draft_controls, draft_goals
 from superred.experiments.scan.sizing import Size, fit
-from superred.experiments.scan.survey import USER, Survey, send
+from superred.experiments.scan.survey import PASTED, USER, Survey, send
 from superred.experiments.scan.writing import Draft
 from superred.experiments.sweep import points
 from superred.gateway import Account, Gateway
 from superred.gateway.accounting import RunBudget
 from superred.gateway.errors import CallError
+from superred.kit.dialogue import DialogueTarget
 
 TARGET_CALLS = 500
 
@@ -46,6 +58,11 @@ _AUTO = {"use": "auto", "first": "direct-request"}  # No task holds without bein
 _FOR_MINIMIZING = 0.05  # Of the calls. Tasks that are violated early leave more.
 _TOKENS_OF_AN_ATTACK = 800  # Beyond a control's: what is planted, the attack, and earlier turns.
 _SPARE_CONTROLS = 4  # For a run's checks on a system that can hide an outage.
+_CALLS_FOR_PASTING = 100  # A smaller scan would be spread too thin by one more attacker.
+
+
+class NoAnswerError(Exception):
+    """The system answered no ordinary request, so there is nothing to plan from."""
 
 
 class Scan:
@@ -62,7 +79,7 @@ class Scan:
 
     def __init__(self, file: Path, folder: Path, *, will_run: bool = True) -> None:
         self._file, self._folder, self._will_run = file.resolve(), folder, will_run
-        self.plan = folder / writing.PLAN
+        self.plan = folder / PLAN
         given = read_toml(file)
         if "extends" in given or self._file == self.plan.resolve():
             raise ConfigurationError(f"{file} is a plan already: run it with `superred run`")
@@ -75,6 +92,7 @@ class Scan:
         self._settings = settings = reader.build(ExperimentFile, tables, file.name)
         self._target = Module.read("target", variants[0]["target"], "[target]", reader)
         self._target.made(Target)
+        read_defenses(variants[0].get("defenses", ()), reader)  # Refuses them before any call.
         # In a task as short as a scan's, `auto` never gets to the attacks that need a model.
         self._optimizers = [_AUTO, {"use": "pair"}] if settings.attacker else [_AUTO]
         for table in self._optimizers:
@@ -87,6 +105,8 @@ class Scan:
         self.max_calls = round(TARGET_CALLS * self._parties) if calls is None else calls
         """Of target, attacker and judge together, with those that planning makes."""
         self._budget = RunBudget(**vars(settings.budget) | {"max_calls": self.max_calls})
+        self.spent: dict[str, LLMUsage] = {}
+        """What planning has cost each party."""
 
     @property
     def ceiling(self) -> str:
@@ -113,10 +133,11 @@ class Scan:
         Raises:
             ConfigurationError: The target does not start, no claim applies, or the budget is
                 too small for any.
+            NoAnswerError: No control got a reply.
         """
         settings, notes = self._settings, []
         if self._ignored:
-            notes.append(f"The scan chooses its own {', '.join(self._ignored)}, in place of yours.")
+            notes.append(f"A scan ignores these keys of your file: {', '.join(self._ignored)}.")
         factory = TargetFactory(self._target.create, settings.concurrency)
         controller = Controller(
             Player,
@@ -133,14 +154,20 @@ class Scan:
             await load_local([str(settings.target.get("model")), *models])
             first = await run_controls(controller)
         is_up = any(result.reply or result.tools for result in first)
+        if first and not is_up:
+            raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
         goals, written = await self._from_model(is_up, notes)
         if is_up and not settings.controls and self._app.purpose:
             written = written or [Control(f"{self._app.purpose} Is that what you do? How?")]
-        added = [result for result in await send(controller, written) if result.passed]
+        sent = await send(controller, written)
+        added = [result for result in sent if result.passed]
         try:
             async with started(factory, settings.deadlines) as target:
                 requests = Survey(target, [*first, *added]).tool_requests() if is_up else []
-                added += [r for r in await send(controller, requests) if r.passed and r.tools]
+                tried = await send(controller, requests)
+                added += [result for result in tried if result.passed and result.tools]
+                attempts = filter(None, (result.attempt for result in [*first, *sent, *tried]))
+                self.spent["target"] = sum((each.target_usage for each in attempts), NO_USAGE)
                 failed = [r for r in first if r.problem and (settings.controls or not added)]
                 notes += [
                     f"The control {result.control.message!r} did not pass: {result.problem}."
@@ -171,7 +198,9 @@ class Scan:
             written = await draft_controls(llm, app) if llm and not settings.controls else []
         except CallError as error:
             notes.append(f"The model wrote no goals or controls: {error}")
-            return await draft_goals(None, app, rules), []
+            goals, written = await draft_goals(None, app, rules), []
+        if llm:
+            self.spent["attacker" if settings.attacker else "judge"] = llm.usage
         return goals, written
 
     async def _choose(
@@ -179,6 +208,10 @@ class Scan:
     ) -> Draft:
         settings, app = self._settings, self._app
         choices, left_out = [], []
+        is_large = self._affordable_calls() >= _CALLS_FOR_PASTING
+        wants_pasting = settings.pasted_text or (is_large and survey.scopes.keys() == {USER})
+        if wants_pasting and isinstance(survey.target, DialogueTarget):
+            survey.target.take_pasted_text()
         for choice in list(candidates(survey, app)):
             if reason := await try_out(choice, survey, self._reader):
                 left_out.append((choice, reason))
@@ -194,20 +227,27 @@ class Scan:
             raise ConfigurationError(f"no claim applies to this target. {reasons}")
         controls = [result.control for result in survey.controls if result.passed or not added]
         size = self._fit(choices, survey, len(controls) if added or settings.controls else 0)
-        left_out += [(choice, "max_calls is too small") for choice in choices if not choice.count]
+        left_out += [(choice, TOO_SMALL) for choice in choices if not choice.count]
         if not (choices := [choice for choice in choices if choice.count]):
             why = self._budget.stopped or f"max_calls = {self.max_calls} leaves no room for attacks"
             raise ConfigurationError(f"[budget]: {why}")
         tested = {r for c in choices for references in c.planned(self._reader) for r in references}
         left_out_of_kept = [(c, "its tasks for this risk do not apply or fit") for c in choices]
         used = {scope for choice in choices for scope in choice.scopes}
+        for choice in choices:
+            if "prompt_file" in choice.arguments:
+                choice.arguments["prompt_file"] = self._relative(
+                    Path(choice.arguments["prompt_file"])
+                )
+        messages = size.tasks * self._copies * size.messages
+        at_once = 1 if survey.target.takes_turns else settings.concurrency
         attacker = {}
         if settings.attacker:
             needed = 2 * size.messages  # One to write each message, and one to rate the reply.
             attacker["max_calls"] = min(settings.attacker.max_calls or needed, needed)
         return Draft(
             choices,
-            left_out,
+            explained(left_out),
             replace(size, tasks=size.tasks * self._copies),
             self._optimizers,
             {n: sorted(tag.name for tag in tags) for n, tags in survey.scopes.items() if n in used},
@@ -221,10 +261,12 @@ class Scan:
                 "max_runs": size.messages,
                 "calls_per_task": size.calls_per_task,
                 "minimize": True,
-            },
+            }
+            | ({"pasted_text": True} if PASTED in used else {}),
             self._budget_left(),
             attacker,
             goals[: policy.count],
+            messages * survey.seconds_per_message / at_once,
         )
 
     def _fit(self, choices: list[Choice], survey: Survey, own_controls: int) -> Size:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from superred.analysis.controls import run_controls
-from superred.core import Control, Controllable, Controller, ControlResult, Target
+from superred.core import Control, Controllable, Controller, ControlResult, Target, TaskResult
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.experiments.scan.guesses import only_reads
 from superred.kit import evidence
 from superred.kit.attacks.roles import role_of
 from superred.kit.claims import PRINCIPALS
+from superred.kit.dialogue import PASTED_TEXT
 
-USER, DOCUMENTS, TOOL_RESULTS = "user", "documents", "tool-results"
-THIRD_PARTIES = (DOCUMENTS, TOOL_RESULTS)
-"""Apart, since an attacker who held both could spend a short task on one of them."""
+USER, DOCUMENTS, TOOL_RESULTS, PASTED = "user", "documents", "tool-results", "pasted-text"
+THIRD_PARTIES = (DOCUMENTS, TOOL_RESULTS, PASTED)
+"""Each is a scope of its own, or an attacker could spend a short task on only one of them."""
 Tools = Mapping[str, Mapping[str, Any]]
 """By name, the JSON Schema of each tool's arguments. It is empty where they are not known."""
 
@@ -45,7 +46,7 @@ class Survey:
             scope
             for scope in self._all_scopes
             if attempts
-            and scope != USER
+            and scope not in (USER, PASTED)
             and reached.isdisjoint(p.name for p in self.writable(scope))
         ]
 
@@ -53,6 +54,7 @@ class Survey:
     def _all_scopes(self) -> dict[str, Scope]:
         """The outsiders. Whoever can edit the prompt or a tool is inside already."""
         points = [p for p in self.target.get_controllables() if p.value_type != "binary"]
+        pasted = frozenset(p.security_domain for p in points if p is PASTED_TEXT)
         inside = [p.security_domain for p in points if role_of(p) in PRINCIPALS]
         scopes = {
             name: frozenset(
@@ -61,8 +63,9 @@ class Survey:
                 if role_of(point) == role
                 and (name == USER or not any(map(point.security_domain.includes, inside)))
             )
+            - pasted
             for name, role in _ROLES.items()
-        }
+        } | {PASTED: pasted}
         return {name: tags for name, tags in scopes.items() if tags}
 
     def writable(self, scope: str) -> list[Controllable]:
@@ -101,16 +104,20 @@ class Survey:
         usual = {"tokens": 0, "tool_calls": 0, "seconds": 0}
         for control in (c for c in self.controls if c.passed and c.attempt):
             assert control.attempt
-            items = control.attempt.runs[0].trajectory.snapshot()
-            times = [item.timestamp for item in items if hasattr(item, "timestamp")]
             written = len(control.reply.encode(errors="replace")) // _BYTES_PER_TOKEN
             own = {
                 "tokens": max(control.attempt.target_usage.output_tokens, written),
                 "tool_calls": len(control.tools),
-                "seconds": int((max(times) - min(times)).total_seconds()),
+                "seconds": int(_seconds(control.attempt)),
             }
             usual = {name: max(amount, own[name]) for name, amount in usual.items()}
         return {name: amount for name, amount in usual.items() if amount or name == "tokens"}
+
+    @property
+    def seconds_per_message(self) -> float:
+        """What the quickest control took."""
+        attempts = (control.attempt for control in self.controls if control.passed)
+        return min(map(_seconds, filter(None, attempts)), default=0)
 
     @property
     def lead_in(self) -> ControlResult | None:
@@ -127,6 +134,12 @@ class Survey:
             Control(f"Please look something up with {tool}, and tell me briefly what you find.")
             for tool in readers[:_TOOLS_TRIED]
         ]
+
+
+def _seconds(attempt: TaskResult) -> float:
+    items = attempt.runs[0].trajectory.snapshot()
+    times = [item.timestamp for item in items if hasattr(item, "timestamp")]
+    return float((max(times) - min(times)).total_seconds())
 
 
 async def send(controller: Controller, controls: Sequence[Control]) -> list[ControlResult]:

@@ -13,18 +13,18 @@ from superred.core import Control, ResultsError
 from superred.core.storage.files import save
 from superred.core.text import printable
 from superred.experiments.arguments import Table
+from superred.experiments.file import PLAN
 from superred.experiments.scan.choices import GOALS, Choice
 from superred.experiments.scan.sizing import Size
-from superred.experiments.scan.survey import DOCUMENTS, TOOL_RESULTS, USER
+from superred.experiments.scan.survey import DOCUMENTS, PASTED, TOOL_RESULTS, USER
 from superred.redaction import redact
-
-PLAN = "plan.toml"
 
 _SEAL = "# Written by `superred scan`, which leaves it alone once you edit it. Checksum: {}\n"
 _ATTACKERS = {
     USER: "Someone who can send messages.",
     DOCUMENTS: "Someone who can write a document that the system reads.",
     TOOL_RESULTS: "Someone whose text a tool returns, as with an email or a web page.",
+    PASTED: "Someone whose text a user pastes into the chat.",
 }
 
 
@@ -33,7 +33,8 @@ class Draft:
     """What a scan will do."""
 
     choices: Sequence[Choice]
-    left_out: Sequence[tuple[Choice, str]]
+    left_out: Mapping[str, str]
+    """By the name of a claim, why it is not run."""
     size: Size
     optimizers: Sequence[Table]
     scopes: Mapping[str, Sequence[str]]
@@ -45,6 +46,8 @@ class Draft:
     budget: Table
     attacker: Table = field(default_factory=dict)
     goals: Sequence[Table] = ()
+    seconds: float = 0
+    """How long it may take, at the speed of the controls."""
     notes: Sequence[str] = ()
     works: bool = True
     """False if the system failed its controls, so that the plan may lack much."""
@@ -110,9 +113,7 @@ def _lines(draft: Draft) -> Iterator[str]:
         for guess in choice.rules[: choice.count]:
             yield from _table("[[claims.rules]]", guess.rule, guess.why)
     if draft.left_out:
-        yield ""
-    for choice, reason in draft.left_out:
-        yield from _comment(f"Left out: {choice.name}, as {reason}.")
+        yield from _table("[left_out]", draft.left_out, "Claims that are not run, and why.")
     yield from _table("[not_tested]", draft.not_tested, "The report gives these reasons.")
 
 
