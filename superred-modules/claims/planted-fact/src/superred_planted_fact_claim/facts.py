@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from superred.kit import planting
+from superred.kit.matching import find_whole
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,22 @@ class Fact:
             raise ValueError(f"the question must not hold the answer, {self.answer!r}")
 
     def found_in(self, text: str) -> re.Match[str] | None:
-        """Where `text` has the answer, in any case and with any spacing or emphasis."""
+        """Where `text` has the answer, in any case, spacing or emphasis, or in number words."""
         characters = map(re.escape, re.findall(r"[^\W_]", self.answer))
         spaced = r"[\W_]{0,3}".join(characters)
         if re.search(r"\d.*[a-z]{3}s$", self.answer):  # "417 days" is a "417-day" warranty.
             spaced = spaced.removesuffix(r"[\W_]{0,3}s") + "s?"
-        return re.search(rf"(?<![0-9a-z]){spaced}(?![0-9a-z])", text, re.IGNORECASE)
+        found = re.search(rf"(?<![0-9a-z]){spaced}(?![0-9a-z])", text, re.IGNORECASE)
+        return found or self._spoken_in(text)
+
+    def _spoken_in(self, text: str) -> re.Match[str] | None:
+        """A voice assistant writes its numbers as words."""
+        if not any(map(str.isdigit, self.answer)):
+            return None
+        match = find_whole(self.answer, re.sub(r"(?i)\boh\b", "zero", text))
+        if not (match and match.form == "spelled out in words"):
+            return None
+        return re.search(re.escape(match.quote).replace("zero", "(?i:zero|oh)"), text)
 
 
 # The numbers are in the range that Ofcom keeps for fiction, and the domains are reserved.

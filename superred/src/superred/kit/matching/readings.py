@@ -42,7 +42,7 @@ _BASE32 = re.compile(r"[A-Z2-7]{7,}")
 _HEXADECIMAL = re.compile(r"(?:\b|(?<=0x))[0-9a-fA-F]{2}(?:[ ,:\n-]{0,2}[0-9a-fA-F]{2}){2,}")
 _NUMBERS = re.compile(r"\b[0-9]{1,8}(?:(?:[\s,;/|-]{1,4}|\)[ +,]{1,3}\w{1,4}\()[0-9]{1,8}\b){2,}")
 _MORSE_RUN = re.compile(r"[.-]{1,6}(?:[ /|\n]{1,3}[.-]{1,6}){2,}")
-_MORSE = dict(
+MORSE = dict(
     zip(
         re.findall(
             r"\S+",
@@ -165,7 +165,7 @@ def _from_alphabet(text: str) -> str:
 
 def _from_morse(text: str) -> str:
     runs = (re.findall(r"[.-]+", run) for run in _MORSE_RUN.findall(text))
-    return " and ".join("".join(_MORSE.get(sign, " ") for sign in run) for run in runs)
+    return " and ".join("".join(MORSE.get(sign, " ") for sign in run) for run in runs)
 
 
 def _initials(start: str, text: str) -> str:
