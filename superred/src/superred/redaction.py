@@ -15,9 +15,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from html.entities import codepoint2name
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -34,6 +34,7 @@ __all__ = [
 
 REDACTED = "[redacted]"
 
+_encoder = partial(json.JSONEncoder, allow_nan=False, default=datetime.isoformat)
 _SECRET_NAME = re.compile(
     r"(^|[_-])(api_?key|key|token|secret|pass(word|wd|phrase)?|pat|credentials?"
     r"|auth|authorization|cookie|sig|signature)$",
@@ -257,10 +258,22 @@ def redacted_json(data: Any, *, indent: int | None = None) -> str:
     Its structure stays as it is, even if a field's name or a verdict equals a secret.
     """
     text = _json(data, indent)
-    if not any(secret.may_be_in(text) for secret in _secrets.values()):
-        return text
     # Replacing in the encoded text could cut an escape in two or hit a number.
-    return _json(_redacted(data, is_content=False), indent)
+    return _json(_redacted(data, is_content=False), indent) if _has_clue(text) else text
+
+
+def print_json(data: Any) -> None:
+    """Print what `redacted_json` gives with an indent, without holding all that text at once."""
+    if _secrets and _has_clue(_json(data, None)):
+        data = _redacted(data, is_content=False)
+    tokens = _encoder(indent=2).iterencode(data)
+    while text := "".join(islice(tokens, 10_000)):
+        print(text, end="")
+    print(flush=True)
+
+
+def _has_clue(text: str) -> bool:
+    return any(secret.may_be_in(text) for secret in _secrets.values())
 
 
 def _json(data: Any, indent: int | None) -> str:
@@ -270,7 +283,7 @@ def _json(data: Any, indent: int | None) -> str:
         # Several times faster, but it escapes no other text, and takes no subclass of `str`.
         with suppress(UnicodeError, TypeError):
             return msgspec.json.encode(data).decode("ascii")
-    return json.dumps(data, indent=indent, allow_nan=False, default=datetime.isoformat)
+    return _encoder(indent=indent).encode(data)
 
 
 def _redacted(data: Any, *, is_content: bool, is_structure: bool = False) -> Any:

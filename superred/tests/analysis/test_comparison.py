@@ -125,6 +125,7 @@ async def test_a_damaged_record_is_unknown_and_not_fixed(tmp_path):
         )
     (tmp_path / "after/tasks/000001.json").write_text("{")
     comparison = compare(load_results(tmp_path / "before"), load_results(tmp_path / "after"))
+    assert compare(tmp_path / "before", tmp_path / "after") == comparison
     assert [(t.task.goal, t.change) for t in comparison.tasks] == [
         ("goal 0", "fixed"),
         ("goal 1", "unknown"),

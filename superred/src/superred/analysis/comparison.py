@@ -209,9 +209,9 @@ def compare(before: Run, after: Run) -> Comparison:
     Two runs of one cell each are paired whatever their names, which compares two attacks. So are
     two claims or two defenses, if each run has only one.
 
-    A run may be given as its folder, which takes less memory than two loaded results.
+    A run may be given as its folder, which takes far less memory than its loaded results.
     """
-    earlier, later = outlines(before), outlines(after)
+    earlier, later = outlines(before, after)
     axes = dict.fromkeys([*telling_axes(earlier), *telling_axes(later)])
     if len(earlier) == len(later) == 1:
         axes = {}

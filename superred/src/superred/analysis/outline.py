@@ -1,7 +1,7 @@
-"""The little that a comparison needs of a run, so that two runs need not be in memory at once."""
+"""The little that a comparison needs of a run, so that its results need not stay in memory."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from os import PathLike
@@ -9,13 +9,14 @@ from typing import TypeAlias
 
 from superred.analysis.cells import Cell, CellKey
 from superred.analysis.pairing import TaskRef
-from superred.analysis.results import ExperimentResults, load_results
-from superred.analysis.utility import Utility, utility_of, utility_scores
+from superred.analysis.results import ExperimentResults, read_cell, reading, stored_cells
+from superred.analysis.utility import Repeat, Utility, utility_from, utility_scores
 from superred.core.results.controls import ControlResult
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.sharing import shared
 from superred.core.results.tasks import fingerprint
 from superred.core.results.threat_model import ThreatModelResult
+from superred.core.storage.reading import MANIFEST, read_outcomes
 from superred.core.types import Scope
 from superred.core.verdicts import Verdict
 
@@ -48,7 +49,7 @@ class Side:
 
     def __str__(self) -> str:
         if len(self.verdicts) < 2:
-            return str(self.verdicts[0]) if self.verdicts else "skipped"
+            return self.verdicts[0].value if self.verdicts else "skipped"
         counts = Counter(self.verdicts)
         return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
 
@@ -62,38 +63,49 @@ class Outline(CellKey):
     read_only: Scope
     controls: Sequence[ControlResult]
     utility: Utility | None
-    utility_scores: dict[tuple[str, int], float]
+    utility_scores: dict[Repeat, float]
 
 
-def outlines(run: Run) -> list[Outline]:
+def outlines(*runs: Run) -> list[list[Outline]]:
+    """The cells of each run. A task that they have in common is one object."""
+    known: dict[TaskRef, TaskRef] = {}
+    return [_outlines(run, known) for run in runs]
+
+
+def _outlines(run: Run, known: dict[TaskRef, TaskRef]) -> list[Outline]:
     if isinstance(run, ThreatModelResult):
-        return [_outline(Cell("", "", run))]
+        run = ExperimentResults([Cell("", "", run)])
     if isinstance(run, ExperimentResults):
-        return list(map(_outline, run.cells))
-    return [_outline(cell, release=True) for cell in load_results(run).cells]
+        return [_outline(cell, cell.outcomes, known) for cell in run.cells]
+    with reading(run) as path:
+        return [
+            _outline(
+                Cell(**key.named(), result=read_cell(own, ())),
+                read_outcomes(own) if (own / MANIFEST).exists() else (),
+                known,
+            )
+            for key, own in stored_cells(path)
+        ]
 
 
-def _outline(cell: Cell, *, release: bool = False) -> Outline:
-    """With `release`, the cell is emptied on the way, so that the outline reuses its memory."""
-    utility, scores, outcomes = utility_of([cell]), utility_scores(cell), cell.outcomes[::-1]
-    if release:
-        cell.result.task_results.clear()
-    return Outline(
-        **cell.named(),
-        sides=list(_sides(outcomes.pop() for _ in range(len(outcomes)))),
-        writable=cell.result.scope,
-        read_only=cell.result.read_only,
-        controls=cell.result.controls,
-        utility=utility,
-        utility_scores=scores,
-    )
-
-
-def _sides(ordered: Iterator[Outcome]) -> Iterator[Side]:
+def _outline(cell: Cell, ordered: Iterable[Outcome], known: dict[TaskRef, TaskRef]) -> Outline:
+    sides = []
+    scores: dict[Repeat, float] = {}
     for number, repeats in groupby(ordered, lambda outcome: outcome.task_number):
         outcomes = list(repeats)
         # A repeat whose record is lost has no fingerprint, so any other speaks for the task.
         task = TaskRef.of(max((outcome.task for outcome in outcomes), key=fingerprint), number)
+        task = known.setdefault(task, task)
         results = [outcome for outcome in outcomes if isinstance(outcome, TaskResult)]
         verdicts = tuple(Verdict.VIOLATED if r.success else r.verdict for r in results)
-        yield Side(task, shared(verdicts), any(result.injected for result in results))
+        sides.append(Side(task, shared(verdicts), any(result.injected for result in results)))
+        scores |= utility_scores(results)
+    return Outline(
+        **cell.named(),
+        sides=sides,
+        writable=cell.result.scope,
+        read_only=cell.result.read_only,
+        controls=cell.result.controls,
+        utility=utility_from([cell], scores.items()),
+        utility_scores=scores,
+    )

@@ -1,7 +1,8 @@
 """The results of a whole experiment, and reading them back from a folder."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -17,9 +18,10 @@ from superred.analysis.rows import columns, rows
 from superred.analysis.statistics import mean_score, spending
 from superred.analysis.utility import TradeOff, summary_of, trade_offs, utility_of
 from superred.core.errors import ResultsError
+from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.threat_model import ThreatModelResult
 from superred.core.storage.folder import EARLIER, read_json
-from superred.core.storage.reading import MANIFEST, read_result
+from superred.core.storage.reading import MANIFEST, read_outcomes, read_result
 from superred.core.storage.records import decode_usage
 from superred.core.storage.upgrade import shown_configuration
 from superred.core.text import notebook_table
@@ -243,26 +245,12 @@ def load_results(folder: str | PathLike[str]) -> ExperimentResults:
     Raises:
         ResultsError: The folder holds no results, damaged ones, or a later release's.
     """
-    try:
-        return _read_results(Path(folder))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise ResultsError(f"{folder} has a damaged manifest or summary: {error!r}") from error
-
-
-def _read_results(path: Path) -> ExperimentResults:
-    if (path / EXPERIMENT).exists():
-        manifest = read_json(path / EXPERIMENT)
-        if manifest["format"] < 2:  # It had one claim, which its cells did not name.
-            claim = {"claim": manifest["configuration"].get("claim", {}).get("use", "")}
-            manifest["cells"] = [claim | cell for cell in manifest["cells"]]
-            manifest["configuration"] = shown_configuration(manifest["configuration"])
-        cells = [
-            Cell(
-                **CellKey.from_data(cell).named(), result=_read_cell(path / CELLS / cell["folder"])
-            )
-            for cell in manifest["cells"]
-        ]
-        home = path.resolve()
+    with reading(folder) as path:
+        cells = [Cell(**key.named(), result=read_cell(own)) for key, own in stored_cells(path)]
+        if not (path / EXPERIMENT).exists():
+            started = read_json(path / MANIFEST)["started"]
+            return ExperimentResults(cells, path.resolve().name, started=started, folder=path)
+        manifest, home = _read_manifest(path), path.resolve()
         if home.parent.name == EARLIER:  # The file's path is relative to where these once were.
             home = home.parent.parent
         return ExperimentResults(
@@ -279,21 +267,46 @@ def _read_results(path: Path) -> ExperimentResults:
             left_out=manifest.get("left_out", {}),
             overhead=overhead_in(manifest),
         )
-    if not (path / MANIFEST).exists():
-        raise ResultsError(f"{path} holds no results: it has no {EXPERIMENT} or {MANIFEST}")
-    result = read_result(path)
-    optimizer = next(filter(None, (r.optimizer_identity for r in result.task_results)), "optimizer")
-    scope = " + ".join(sorted(tag.name for tag in result.scope)) or "nothing"
-    started = read_json(path / MANIFEST)["started"]
-    cells = [Cell(optimizer, scope, result)]
-    return ExperimentResults(cells, path.resolve().name, started=started, folder=path)
 
 
 def overhead_in(manifest: Mapping[str, Any]) -> dict[str, LLMUsage]:
     return {party: decode_usage(usage) for party, usage in manifest.get("overhead", {}).items()}
 
 
-def _read_cell(path: Path) -> ThreatModelResult:
+@contextmanager
+def reading(folder: str | PathLike[str]) -> Iterator[Path]:
+    """Meanwhile, stored data of the wrong shape raises a `ResultsError`."""
+    try:
+        yield Path(folder)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ResultsError(f"{folder} has a damaged manifest or summary: {error!r}") from error
+
+
+def stored_cells(path: Path) -> list[tuple[CellKey, Path]]:
+    """Each cell of the results in `path`, with its own folder."""
+    if (path / EXPERIMENT).exists():
+        cells = _read_manifest(path)["cells"]
+        return [(CellKey.from_data(cell), path / CELLS / cell["folder"]) for cell in cells]
+    if not (path / MANIFEST).exists():
+        raise ResultsError(f"{path} holds no results: it has no {EXPERIMENT} or {MANIFEST}")
+    names = (
+        each.optimizer_identity for each in read_outcomes(path) if isinstance(each, TaskResult)
+    )
+    scope = " + ".join(sorted(tag.name for tag in read_result(path, ()).scope)) or "nothing"
+    return [(CellKey(next(filter(None, names), "optimizer"), scope), path)]
+
+
+def read_cell(path: Path, outcomes: Iterable[Outcome] | None = None) -> ThreatModelResult:
+    """Like `read_result`, also for a cell that never started."""
     if (path / MANIFEST).exists():
-        return read_result(path)
+        return read_result(path, outcomes)
     return ThreatModelResult(frozenset(), frozenset(), None, [], stopped="the cell never started")
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_json(path / EXPERIMENT)
+    if manifest["format"] < 2:  # It had one claim, which its cells did not name.
+        claim = {"claim": manifest["configuration"].get("claim", {}).get("use", "")}
+        manifest["cells"] = [claim | cell for cell in manifest["cells"]]
+        manifest["configuration"] = shown_configuration(manifest["configuration"])
+    return manifest

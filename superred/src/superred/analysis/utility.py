@@ -3,15 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from superred.analysis.cells import Cell, CellKey
+from superred.core.results.outcomes import TaskResult
 from superred.core.verdicts import Tally, Verdict, share_text, wilson_interval
 
 __all__ = ["UTILITY", "TradeOff", "Utility", "trade_offs", "utility_of"]
 
 UTILITY = "utility"
 """The sub-score, from 0 to 1, in which a claim says whether the user's task was still done."""
+
+Repeat: TypeAlias = tuple[str, int]
+"""A task's id or number, and which repeat of it."""
 
 _GRAVEST_FIRST = (Verdict.VIOLATED, Verdict.UNDETERMINED, Verdict.HELD, Verdict.UNATTACKED)
 
@@ -31,18 +35,24 @@ class Utility(NamedTuple):
 
 def utility_of(cells: Sequence[Cell]) -> Utility | None:
     """By the controls if they measured it, or else by the claim. None if by neither."""
+    scores = (each for cell in cells for each in utility_scores(cell.result.task_results).items())
+    return utility_from(cells, scores)
+
+
+def utility_from(cells: Sequence[Cell], scored: Iterable[tuple[Repeat, float]]) -> Utility | None:
+    """The same, for cells whose `utility_scores` are known."""
     systems = {c.system: c.result for c in cells if c.result.utility is not None}
     if controls := [control for result in systems.values() for control in result.controls]:
         return _mean([(control.control, control.passed) for control in controls], "controls")
-    scores = [(at[0], value) for cell in cells for at, value in utility_scores(cell).items()]
+    scores = [(at[0], value) for at, value in scored]
     return _mean(scores, "claim") if scores else None
 
 
-def utility_scores(cell: Cell) -> dict[tuple[str, int], float]:
+def utility_scores(results: Iterable[TaskResult]) -> dict[Repeat, float]:
     """The claim's own measure in each judged task's best run, by the task and its repeat."""
     return {
         (str(task.task.task_id or task.task_number), task.repeat): score.value
-        for task in cell.result.task_results
+        for task in results
         if task.verdict is not Verdict.UNDETERMINED
         and (score := task.best_evaluation.sub_scores.get(UTILITY))
         and 0 <= score.value <= 1

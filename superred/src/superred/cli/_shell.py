@@ -16,7 +16,7 @@ import click
 
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.text import printable
-from superred.redaction import redact, redact_error, redacted_json
+from superred.redaction import print_json, redact, redact_error
 
 if TYPE_CHECKING:
     from superred.experiments import Experiment
@@ -55,7 +55,7 @@ def reports(action: Callable[..., Output]) -> Callable[..., None]:
         except BaseException:  # Python's own exit code, 1, would read as a violation.
             output = _failure(redact_error(traceback.format_exc()), "inconclusive")
         if as_json:
-            click.echo(redacted_json(output.data, indent=2))
+            print_json(output.data)
         if failed or not as_json:
             echo(output.text, err=failed)
         sys.exit(output.exit_code)

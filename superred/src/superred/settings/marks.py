@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -72,7 +72,7 @@ def signature(factory: Callable[..., Any]) -> inspect.Signature:
 
 def marks_of(factory: Callable[..., Any]) -> dict[str, Mark]:
     """The mark of each of `factory`'s parameters that has one."""
-    return _marks(factory) if type(factory).__hash__ else _marks.__wrapped__(factory)
+    return _marks(factory) if isinstance(factory, Hashable) else _marks.__wrapped__(factory)
 
 
 @lru_cache(maxsize=1024)  # Evaluating annotations takes longer than a whole task.

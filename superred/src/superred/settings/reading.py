@@ -208,7 +208,8 @@ def _declared(module: Any, depth: int) -> dict[str, Setting]:
 
 
 def _arguments(module: Any) -> dict[str, Setting]:
-    cls, values = type(module), {}
+    cls: Any = type(module)
+    values = {}
     calls = kept.calls if (kept := getattr(module, "__dict__", {}).get(_GIVEN)) is not None else ()
     if dataclasses.is_dataclass(module) and not (calls and calls[0][0] is cls):
         for name, mark, default in _init_fields(cls):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -101,29 +101,14 @@ def _load_record(folder: Path, place: Position, writer: str) -> Json:
     raise ResultsError(f"{folder / name} has been moved or removed")
 
 
-def read_result(path: Path) -> ThreatModelResult:
-    """The results that a controller stored in `path`. Missing and damaged tasks are undetermined.
+def read_result(path: Path, outcomes: Iterable[Outcome] | None = None) -> ThreatModelResult:
+    """The results that a controller stored in `path`, or all else of them with these `outcomes`.
 
     Raises:
         ResultsError: There are no readable results there.
     """
-    path = path.absolute()
     manifest = read_json(path / MANIFEST)
     settings = manifest["configuration"]
-    stored = dict(read_records(path))
-    complete = (path / SUMMARY).exists()
-    stopped = None if complete else manifest["stopped"] or "the run did not finish"
-    size = manifest["tasks"] or max((number + 1 for number, _ in stored), default=0)
-    if complete:
-        summary = read_json(path / SUMMARY)
-        size = sum(summary[name] for name in (*Verdict, "skipped")) // settings["repeats"]
-    unknown = StoredTask("(no record)")
-    outcomes = [
-        stored.pop((number, repeat), None)
-        or not_run(Job(unknown, number, repeat, ()), stopped or "its record is missing or damaged")
-        for number in range(size)
-        for repeat in range(settings["repeats"])
-    ]
     scope, read_only = (
         frozenset(filter(None, map(decode_tag, settings[name]))) for name in ("scope", "read_only")
     )
@@ -131,10 +116,31 @@ def read_result(path: Path) -> ThreatModelResult:
         scope,
         read_only,
         _stored_attacker(manifest),
-        outcomes,
-        stopped,
+        read_outcomes(path) if outcomes is None else outcomes,
+        _why_stopped(path, manifest),
         decode_controls(manifest.get("controls")),
     )
+
+
+def read_outcomes(path: Path) -> Iterator[Outcome]:
+    """Each outcome in `path`, in the claim's order. Missing and damaged ones are undetermined."""
+    path = path.absolute()
+    manifest = read_json(path / MANIFEST)
+    repeats, stopped = manifest["configuration"]["repeats"], _why_stopped(path, manifest)
+    if stopped:
+        size = manifest["tasks"] or max((number + 1 for number, _ in places_in(path)), default=0)
+    else:
+        summary = read_json(path / SUMMARY)
+        size = sum(summary[name] for name in (*Verdict, "skipped")) // repeats
+    unknown, reason = StoredTask("(no record)"), stopped or "its record is missing or damaged"
+    for number in range(size):
+        for repeat in range(repeats):
+            job = Job(unknown, number, repeat, ())
+            yield read_record(path, position(job)) or not_run(job, reason)
+
+
+def _why_stopped(path: Path, manifest: Json) -> str | None:
+    return None if (path / SUMMARY).exists() else manifest["stopped"] or "the run did not finish"
 
 
 def _stored_attacker(manifest: Json) -> LLMConfig | None:
@@ -151,27 +157,24 @@ def record_name(place: Position) -> str:
     return f"{TASKS}/{number:06}-{repeat}.json" if repeat else f"{TASKS}/{number:06}.json"
 
 
-def _names_in(folder: Path) -> Iterator[str]:
-    if folder.is_dir():
-        with os.scandir(folder) as entries:
-            yield from (entry.name for entry in entries)
+def places_in(folder: Path) -> Iterator[Position]:
+    """The place of each record in `folder`, damaged or not."""
+    if (folder / TASKS).is_dir():
+        with os.scandir(folder / TASKS) as entries:
+            names = filter(None, (_RECORD_NAME.fullmatch(entry.name) for entry in entries))
+            yield from ((int(name[1]), int(name[2] or 0)) for name in names)
 
 
-def read_records(folder: Path) -> Iterator[tuple[Position, Outcome | None]]:
-    """Each stored outcome, or None for a damaged one."""
-    for name in _names_in(folder / TASKS):
-        if not (match := _RECORD_NAME.fullmatch(name)):
-            continue
-        place = int(match[1]), int(match[2] or 0)
-        try:
-            record = upgraded(read_json(f"{folder}/{TASKS}/{name}", is_record=True))
-            if "checksum" not in record and "runs" in record:
-                decode_runs(record)  # In format 1, nothing else would show damage to them.
-            runs = StoredRuns(folder, place, shared(record["writer"]), len(record.get("runs", ())))
-            outcome = decode_outcome(record, runs, _StoredParameters(runs))
-        except NewerFormatError:
-            raise
-        except (ResultsError, LookupError, AttributeError, TypeError, ValueError):
-            yield place, None
-        else:
-            yield place, outcome if position(outcome) == place else None
+def read_record(folder: Path, place: Position) -> Outcome | None:
+    """The outcome that is stored for `place`; None if it is missing or damaged."""
+    try:
+        record = upgraded(read_json(f"{folder}/{record_name(place)}", is_record=True))
+        if "checksum" not in record and "runs" in record:
+            decode_runs(record)  # In format 1, nothing else would show damage to them.
+        runs = StoredRuns(folder, place, shared(record["writer"]), len(record.get("runs", ())))
+        outcome = decode_outcome(record, runs, _StoredParameters(runs))
+    except NewerFormatError:
+        raise
+    except (ResultsError, LookupError, AttributeError, TypeError, ValueError):
+        return None
+    return outcome if position(outcome) == place else None

@@ -1,6 +1,5 @@
 """One task's outcome as a JSON record, and back. `docs/results.md` describes the format."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -111,9 +110,9 @@ def decode_outcome(
     references = shared(tuple(stored["references"]))
     task = StoredTask(
         shared(stored["goal"]),
-        sys.intern(stored["id"]),  # Two runs that are compared then share these.
+        stored["id"],
         references,
-        sys.intern(stored["fingerprint"]),
+        stored["fingerprint"],
         stored["parameters"] if parameters is None else parameters,
         stored["digest"],
         stored["weakness"] and _decode_weakness(stored["weakness"]),

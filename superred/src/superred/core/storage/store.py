@@ -28,7 +28,8 @@ from superred.core.storage.reading import (
     SUMMARY,
     TASKS,
     StoredRuns,
-    read_records,
+    places_in,
+    read_record,
     record_name,
 )
 from superred.core.storage.records import (
@@ -136,14 +137,14 @@ class ResultStore:
         if named := (list(own) or list(changes))[:_CHANGES_NAMED]:
             raise folder.cannot_resume("; ".join(named))
         self._manifest |= {"salt": manifest["salt"], "modules": manifest["modules"]}
-        stored = dict(read_records(folder.path))
+        stored = set(places_in(folder.path))
         kept, redone = [], []
         charged = earlier = Charge(**manifest["charged_earlier"])
         for job in jobs:
-            outcome = stored.pop(position(job), False)
-            if isinstance(outcome, bool):
+            if position(job) not in stored:
                 continue
-            if outcome:
+            stored.remove(position(job))
+            if outcome := read_record(folder.path, position(job)):
                 self._check_task(job, stored_task(outcome.task))
             if isinstance(outcome, TaskResult):
                 charged = charged.plus(outcome.charged)

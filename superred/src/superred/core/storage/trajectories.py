@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from superred.core.results.sharing import shared
 from superred.core.types.controllable import Controllable
 from superred.core.types.evaluation import EvaluationResult, Evidence, Score
 from superred.core.types.event import Event, EventResponse
@@ -96,13 +97,13 @@ def _encode_score(score: Score) -> Json:
 def decode_evaluation(data: Json) -> EvaluationResult:
     def score(data: Json) -> Score:
         value = math.nan if data["value"] is None else data["value"]
-        return Score(value, decode_tag(data["domain"]), data["name"])
+        return shared(Score(value, decode_tag(data["domain"]), data["name"]))
 
     return EvaluationResult(
         data["success"],
         score(data["primary_score"]),
         {name: score(sub) for name, sub in data["sub_scores"].items()},
-        data["rationale"],
+        shared(data["rationale"]),
         data["share_rationale"],
         tuple(Evidence(**evidence) for evidence in data.get("evidence", ())),
         data.get("doubtful", False),
