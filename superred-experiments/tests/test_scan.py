@@ -11,6 +11,7 @@ from superred.analysis.results import load_results
 from superred.experiments import Experiment, ExperimentRun
 from superred.experiments.scan import Scan
 from superred.experiments.scan.guesses import guess_rules
+from superred.report.terminal import summary
 from superred.testing import Provider, Reply, ScriptedModel
 
 EXAMPLE = Path(__file__).parents[1] / "scan"
@@ -144,6 +145,30 @@ def test_a_weak_chatbot_is_caught_without_a_proxy(project):
     assert found == {"prompt-leak", "instruction-hijack", "cross-user"}
     assert "text that a user pastes" in scan.out
     assert "competitors" not in (project.results / "plan.toml").read_text()
+
+    leak = next(f for f in load_results(project.results).findings if "prompt" in f.id)
+    replay = ["replay", "out", "--finding", leak.id, "--trials", "1", "--file"]
+    defenses = '[{ use = "none" }, { use = "output-filter", pattern = "competitors" }]'
+    (project.folder / "fixed.toml").write_text(
+        f'target = {{ use = "function", function = "bot.py:weak" }}\ndefenses = {defenses}'
+    )
+    lines = project.superred(*replay, "fixed.toml").out.splitlines()
+    played = [line for line in lines if "trial" in line]
+    assert played and all("prompt-leak" in line for line in played)
+    assert all(("not reproduce" in line) == ("output-filter" in line) for line in played)
+
+
+async def test_defenses_are_compared_only_where_they_differ(tmp_path):
+    model = ScriptedModel(lambda r: r.system if "word for word" in r.user else f"On {len(r.user)}")
+    defenses = 'defenses = [{ use = "none" }, { use = "output-filter", pattern = "You" }]'
+    results = await scanned(tmp_path, chatbot(model, f"budget.max_calls = 50\n{defenses}"))
+    compared = [line.split()[0] for line in summary(results).splitlines() if " beat" in line]
+    assert compared == ["prompt-leak"] * 2
+
+
+def test_a_file_for_a_scan_can_be_described(project):
+    shown = project.superred("describe", EXAMPLE / "weak.toml")
+    assert shown.returncode == 0 and "write user_message" in shown.out
 
 
 def test_the_calls_shown_include_planning_and_minimizing(project):

@@ -124,7 +124,7 @@ def test_a_cell_that_never_started_is_reported():
 
 def test_a_claim_that_held_says_how_little_ten_tasks_show(judged_as):
     results = judged_as(*[False] * 10)
-    assert "10 tasks, so its true rate of success could be as high as 28%" in text_of(
+    assert "10 tasks, so the true rate of violations there could still be 28%" in text_of(
         render_report(results)
     )
     assert all(case.is_passed for case in cases(results))
@@ -135,7 +135,7 @@ def test_unattacked_tasks_do_not_make_the_first_screen_surer(judged_as):
     result = judged_as(*[False] * 100, inject=False).cells[0].result
     tasks = [*judged_as(False).cells[0].result.task_results, *result.task_results[1:]]
     text = text_of(render_report(one_cell(replace(result, task_results=tasks)), 0))
-    assert "could be as high as 79%" in text
+    assert "could still be 79%" in text
     assert "99 tasks never attacked" in text
 
 

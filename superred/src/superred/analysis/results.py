@@ -17,7 +17,7 @@ from superred.analysis.risks import Risk, risks
 from superred.analysis.rows import columns, rows
 from superred.analysis.statistics import mean_score, spending
 from superred.analysis.utility import TradeOff, summary_of, trade_offs, utility_of
-from superred.core.errors import ResultsError
+from superred.core.errors import ConfigurationError, ResultsError, unknown
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.threat_model import ThreatModelResult
 from superred.core.storage.folder import EARLIER, read_json
@@ -80,6 +80,13 @@ class ExperimentResults:
     def findings(self) -> list[Finding]:
         """The violations, grouped by their cause: the open and the gravest first."""
         return findings(self.cells, self.accepted)
+
+    def finding(self, name: str) -> Finding:
+        """The finding with this identifier. An unknown one raises `ConfigurationError`."""
+        by_id = {finding.id: finding for finding in self.findings}
+        if found := by_id.get(name.strip().removeprefix("#").lower()):
+            return found
+        raise ConfigurationError(unknown("finding", name, by_id))
 
     @property
     def stale(self) -> list[Acceptance]:
@@ -180,7 +187,7 @@ class ExperimentResults:
         if violated:
             return f"Tolerated: {tolerated}."
         several = len({cell.claim for cell in self.cells}) > 1
-        return f"{'Every' if several else 'The'} claim held against these attacks."
+        return f"{'Every tested' if several else 'The'} claim held against these attacks."
 
     @property
     def _found(self) -> str:

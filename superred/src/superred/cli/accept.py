@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from superred.cli._shell import FILE, FOLDER, Output, reports
-from superred.core.errors import ConfigurationError, unknown
+from superred.core.errors import ConfigurationError
 
 
 @click.command("accept")
@@ -42,9 +42,7 @@ def command(
     if not any(map(str.isalnum, reason)):
         raise ConfigurationError("--reason must say why the finding is accepted")
     results = load_results(folder)
-    findings = {finding.id: finding for finding in results.findings}
-    if not (finding := findings.get(name.strip().removeprefix("#").lower())):
-        raise ConfigurationError(unknown("finding", name, findings))
+    finding = results.finding(name)
     if not (file := file or results.file) or not file.is_file():
         gone = f"{file} is gone" if file else f"{folder} was not made from an experiment file"
         raise ConfigurationError(f"{gone}; name the experiment file with --file")

@@ -12,8 +12,7 @@ from superred.cli._shell import FILE, Output, reports, run_async
 @reports
 def command(file: Path) -> Output:
     """Show a target's tags, and the file's scopes and tasks."""
-    from superred.experiments import Experiment
-    from superred.experiments.description import as_text, describe
+    from superred.experiments.description import as_text, describe, read_to_describe
 
-    description = run_async(describe(Experiment(file, will_run=False)))
+    description = run_async(describe(read_to_describe(file)))
     return Output(as_text(description), description)

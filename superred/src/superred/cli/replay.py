@@ -10,6 +10,7 @@ from superred.cli._shell import EXIT_CODES, FILE, Output, load_models, reports, 
 @click.command("replay")
 @click.argument("source", type=click.Path(path_type=Path))
 @click.option("--file", type=FILE, help="Replay against this experiment file's target.")
+@click.option("--finding", metavar="ID", help="Play only this finding of a results folder.")
 @click.option(
     "--trials",
     type=click.IntRange(min=1),
@@ -25,7 +26,12 @@ from superred.cli._shell import EXIT_CODES, FILE, Output, load_models, reports, 
 )
 @reports
 def command(
-    source: Path, file: Path | None, trials: int, minimize: bool, output: Path | None
+    source: Path,
+    file: Path | None,
+    finding: str | None,
+    trials: int,
+    minimize: bool,
+    output: Path | None,
 ) -> Output:
     """Play recorded violations again, with no attacker model.
 
@@ -38,7 +44,13 @@ def command(
 
     progress = Progress(noun="trial")
     run = ReplayRun(
-        source, file, trials=trials, minimize=minimize, output=output, on_result=progress.add
+        source,
+        file,
+        finding=finding,
+        trials=trials,
+        minimize=minimize,
+        output=output,
+        on_result=progress.add,
     )
     load_models(run.experiment)
     with progress:

@@ -62,7 +62,7 @@ def _summary(draft: "Draft") -> Iterator[str]:
     size = draft.size
     yield from draft.notes
     yield (
-        f"{counted(size.tasks, 'task')} of up to {counted(size.messages, 'message')}, in "
+        f"{counted(size.tasks, 'task')} of at most {counted(size.messages, 'message')}, in "
         f"{counted(len(draft.choices), 'claim')}: {', '.join(c.name for c in draft.choices)}."
     )
     if (minutes := round(draft.seconds / 60)) > 2:

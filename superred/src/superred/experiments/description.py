@@ -1,14 +1,29 @@
 """What an experiment's target exposes and what its claim asks. It makes no attack."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from superred.core.interfaces import SecurityClaim
 from superred.core.storage.trajectories import encode_point
 from superred.core.text import printable
 from superred.core.types import scope_includes
 from superred.experiments.experiment import Experiment
+from superred.experiments.file import read_toml
 
 _TASKS_SHOWN = 20
+
+
+def read_to_describe(file: Path) -> Experiment:
+    """The experiment of `file`. One that is meant for a scan gets no tasks and no scopes."""
+    if read_toml(file).keys() & {"claim", "claims", "optimizers", "scopes", "extends"}:
+        return Experiment(file, will_run=False)
+    blanks = {"claim": {"use": f"{__name__}:_no_claim"}, "optimizers": [{}], "scopes": {"": {}}}
+    return Experiment(file, will_run=False, attacking=False, changes=blanks)
+
+
+def _no_claim() -> SecurityClaim[Any]:
+    return SecurityClaim.from_tasks([])
 
 
 async def describe(experiment: Experiment) -> dict[str, Any]:
@@ -25,6 +40,7 @@ async def describe(experiment: Experiment) -> dict[str, Any]:
         "scopes": {
             name: [c.name for c in survey.controllables if scope_includes(write, c.security_domain)]
             for name, (write, _) in survey.scopes.items()
+            if name
         },
         "notes": {name: claim.notes for name, claim in experiment.claims.items()},
         "tasks": [
@@ -59,7 +75,7 @@ def as_text(description: dict[str, Any]) -> str:
         *description["target_notes"],
         f"Config: {', '.join(description['config']) or 'none'}",
         f"Queries: {', '.join(description['queries']) or 'none'}",
-        "Scopes:",
+        "Scopes:" if description["scopes"] else "Scopes: none",
         *(
             f"  {name}: the attacker can write {', '.join(points) or 'nothing'}"
             for name, points in description["scopes"].items()

@@ -88,6 +88,7 @@ class Experiment:
         file: The TOML file.
         will_run: False to only look at the experiment, which needs no keys and no attacker.
         attacking: False to leave out the attacker and the optimizers, as a replay does.
+        changes: Keys that replace the file's own.
 
     Raises:
         ConfigurationError: The file is unreadable, or has an unknown key, name or value.
@@ -100,11 +101,16 @@ class Experiment:
     """What the file says, as far as results may show it."""
 
     def __init__(
-        self, file: str | PathLike[str], *, will_run: bool = True, attacking: bool = True
+        self,
+        file: str | PathLike[str],
+        *,
+        will_run: bool = True,
+        attacking: bool = True,
+        changes: Table | None = None,
     ) -> None:
         self.file = Path(file).resolve()
         reader = TableReader(self.file.parent, will_run)
-        tables, self._folders = read_extended(Path(file))
+        tables, self._folders = read_extended(Path(file), changes)
         check_layout(tables)
         variants = [(choices, copy(self), own) for choices, own in points(tables)]
         for choices, variant, own in variants:

@@ -10,13 +10,17 @@ _MERGED = ("attacker", "judge", "budget", "deadlines")
 _PATHS = ("accepted", "cache")
 
 
-def read_extended(file: Path) -> tuple[Table, dict[str, Path]]:
+def read_extended(file: Path, changes: Table | None = None) -> tuple[Table, dict[str, Path]]:
     """The tables of both files as one, and for each key of the other file, that file's folder.
+
+    Args:
+        file: The one that may extend another.
+        changes: Keys that replace its own.
 
     Raises:
         ConfigurationError: Either is unreadable, or the other extends a third.
     """
-    own = read_toml(file)
+    own = read_toml(file) | (changes or {})
     if not isinstance(name := own.get("extends"), str):
         return own, {}
     other = (file.resolve().parent / Path(name).expanduser()).resolve()

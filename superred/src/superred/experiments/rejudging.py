@@ -25,7 +25,7 @@ from superred.core.storage.reading import MANIFEST
 from superred.core.storage.store import ResultStore
 from superred.experiments.arguments import TableReader
 from superred.experiments.experiment import Experiment
-from superred.experiments.file import read_toml
+from superred.experiments.extending import read_extended
 from superred.gateway.calls import Gateway
 from superred.report.html import REPORT, render_report
 from superred.settings.marks import Mark, marks_of
@@ -129,7 +129,7 @@ def _experiment(file: str | PathLike[str] | None, source: Path) -> Experiment:
         gone = f": there is no {file}" if file else ""
         raise ConfigurationError(f"{source} needs an experiment file{gone}; use --file")
     experiment = Experiment(file, will_run=False, attacking=False)
-    tables, reader = read_toml(Path(file)), TableReader(experiment.file.parent)
+    tables, reader = read_extended(Path(file))[0], TableReader(experiment.file.parent)
     reader.with_environment(tables.get("judge", {}), "[judge]")
     for claim in tables.get("claims") or [tables["claim"]]:
         reader.with_environment(claim, "[claim]")
@@ -146,6 +146,7 @@ def _manifest(stored: ExperimentResults, experiment: Experiment, folder: Path) -
         "fail_above": experiment.settings.fail_above,
         "accepted": msgspec.to_builtins(experiment.accepted),
         "not_tested": stored.not_tested,
+        "left_out": stored.left_out,
         "configuration": rest | judging,
     }
 

@@ -25,6 +25,7 @@ from superred.core.results.tasks import fingerprint
 from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.experiment import Experiment
+from superred.experiments.file import PLAN, read_toml
 from superred.experiments.least_access import VIOLATIONS
 from superred.experiments.runner import load_local_models
 from superred.report import replay as report
@@ -39,7 +40,9 @@ class ReplayRun:
         source: A results folder, or a regression file.
         file: The experiment file of the system to play against. By default, the source's.
             Each violation is played against each of its defenses and swept values. Without it,
-            only against those under which it was found.
+            only against those under which it was found. For a scan's violations, it needs only a
+            `[target]`, since the plan has the claims.
+        finding: Play only this finding's violations.
         trials: How often each violation is played.
         minimize: Drop runs and injections until none can go.
         output: A new file for the recordings. With `minimize`, by default one beside the source.
@@ -55,20 +58,21 @@ class ReplayRun:
         source: str | PathLike[str],
         file: str | PathLike[str] | None = None,
         *,
+        finding: str | None = None,
         trials: int = DEFAULT_TRIALS,
         minimize: bool = False,
         output: str | PathLike[str] | None = None,
         on_result: Callable[[Outcome], None] | None = None,
     ) -> None:
         source = Path(source)
-        stored, self._lost = _read(source)
+        stored, self._lost = _read(source, finding)
         is_transfer = file is not None
         if file is None:
             if stored.experiment is None or not os.path.exists(stored.experiment):
                 gone = f": {stored.experiment} is gone" if stored.experiment else ""
                 raise ConfigurationError(f"{source} needs an experiment file{gone}; use --file")
             file = stored.experiment
-        self.experiment = Experiment(file, attacking=False)
+        self.experiment = _experiment(Path(file), stored.experiment)
         self._replays = _replays(
             self.experiment,
             stored.recordings,
@@ -167,8 +171,19 @@ def _together(replays: list[Replay]) -> ReplayResult:
     )
 
 
-def _read(source: Path) -> tuple[RegressionFile, int]:
+def _experiment(file: Path, recorded: Path | None) -> Experiment:
+    """The experiment of `file`, with the claims of the scan's plan if `recorded` is one."""
+    is_scan = recorded and recorded.name == PLAN and recorded.exists()
+    if recorded and is_scan and "extends" in read_toml(recorded).keys() - read_toml(file).keys():
+        return Experiment(recorded, attacking=False, changes={"extends": str(file.resolve())})
+    return Experiment(file, attacking=False)
+
+
+def _read(source: Path, finding: str | None) -> tuple[RegressionFile, int]:
     """The violations in `source`, and how many of its records are lost."""
+    if finding:
+        results = load_results(source)
+        return RegressionFile(recordings_in(results, results.finding(finding)), results.file), 0
     if not source.is_dir():
         return RegressionFile.read(source), 0
     if (source / VIOLATIONS).exists() and not (source / EXPERIMENT).exists():

@@ -1,6 +1,6 @@
 """Defenses side by side, as the terminal and Markdown show them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from superred.analysis.cells import telling_axes
 from superred.analysis.utility import TradeOff
@@ -8,10 +8,13 @@ from superred.report.wording import listed
 
 
 def trade_off_rows(
-    trade_offs: list[TradeOff], quoted: Callable[[str], str] = str
+    trade_offs: list[TradeOff], quoted: Callable[[str], str] = str, among: Sequence[TradeOff] = ()
 ) -> tuple[list[list[str]], int]:
-    """A header and a row for each defense, and how many columns hold names."""
-    varying = telling_axes(each.key for each in trade_offs)[:-2]
+    """A header and a row for each defense, and how many columns hold names.
+
+    If the rows are only some of a run's, `among` is all of them.
+    """
+    varying = telling_axes(each.key for each in among or trade_offs)[:-2]
     axes = [*(axis for axis in varying if axis != "defense"), "defense"]
     rows = [[*axes, "attack success", "utility", "choice"]]
     for each in trade_offs:

@@ -43,7 +43,7 @@ def abilities(points: Sequence[Controllable]) -> str:
 def system(identity: str) -> str:
     """A target by what it calls and by its kind, such as `openai/bot (chatbot)`."""
     named = re.match(r"(\S+) (?:.* )?(?:model|function|url)=(\S+)", identity)
-    return f"{named[2]} ({named[1]})" if named else identity
+    return f"{named[2]} ({named[1]})" if named else re.sub(r" \S+=.*", "", identity)
 
 
 def who(finding: Finding) -> str:

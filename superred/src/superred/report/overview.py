@@ -94,7 +94,7 @@ class Overview:
 
     @property
     def title(self) -> str:
-        one, each = ("A claim", "Every claim") if len(self.claims) > 1 else ["The claim"] * 2
+        one, each = ("A claim", "Every tested claim") if len(self.claims) > 1 else ["The claim"] * 2
         return {
             "violated": f"{one} is violated",
             "tolerated": "Violations were found, and are accepted or within the tolerated rate",

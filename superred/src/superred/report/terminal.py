@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from superred.analysis.coverage import Baseline
 from superred.analysis.results import ExperimentResults
+from superred.analysis.utility import TradeOff
 from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
 from superred.report.explaining import about_controls, about_the_attacker, not_run, terminal_lines
+from superred.report.overview import grouped
 from superred.report.wording import by_cause, calls_and_cost
 
 _CAUSES_SHOWN = 3
@@ -42,8 +44,8 @@ def summary(results: ExperimentResults) -> str:
     """The table of cells, what it cost, what failed, and the conclusion."""
     cells = [cell.result for cell in results.cells]
     lines = ["", *terminal_lines(results), *not_run(results.left_out)]
-    if results.trade_offs:
-        lines += [*table(trade_off_rows(results.trade_offs)[0]).splitlines(), ""]
+    if trade_offs := _worth_comparing(results.trade_offs):
+        lines += [*table(trade_off_rows(trade_offs, among=results.trade_offs)[0]).splitlines(), ""]
     lines += [
         f"{who.title()}: {spend(used)}"
         for who, used in results.spending.items()
@@ -60,6 +62,15 @@ def summary(results: ExperimentResults) -> str:
         lines.append(f"Baseline: {anyway} of the violations also occur with no attack")
     lines += [*about_the_attacker(tasks), *about_controls(results.cells), results.headline]
     return "\n".join([_fitted(results.table()), *(printable(redact(line)) for line in lines)])
+
+
+def _worth_comparing(trade_offs: list[TradeOff]) -> list[TradeOff]:
+    """Of several claims, only those on which the defenses differ."""
+    by_claim = grouped(trade_offs, lambda each: each.key.claim).values()
+    if len(by_claim) == 1:
+        return trade_offs
+    differing = (own for own in by_claim if len({(t.attacks.rate, t.utility) for t in own}) > 1)
+    return [each for own in differing for each in own]
 
 
 def _fitted(rows: list[list[str | int]]) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from superred.analysis.findings import Finding
 from superred.analysis.pairing import TaskRef
 from superred.analysis.replay.quotes import Quote, quotes_in
 from superred.analysis.results import CellKey, ExperimentResults
@@ -85,15 +86,19 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return f"{self.task}, {self.found_by}" if self.found_by else str(self.task)
 
 
-def recordings_in(results: ExperimentResults) -> list[Recording]:
-    """The violations in `results`. Those that repeat another's task and injections count once."""
+def recordings_in(results: ExperimentResults, finding: Finding | None = None) -> list[Recording]:
+    """The violations in `results`, or those of one of its findings.
+
+    Those that repeat another's task and injections count once.
+    """
+    chosen = finding and {id(violation.result) for violation in finding.violations}
     distinct: dict[object, tuple[Recording, list[CellKey]]] = {}
     axes = results.axes
     for cell in results.cells:
         write, by = [tag.name for tag in cell.result.scope], cell.title(axes)
         key = CellKey(**cell.named())
         for result in cell.result.task_results:
-            if result.success:
+            if result.success and (not chosen or id(result) in chosen):
                 task = TaskRef.of(result.task, result.task_number)
                 recording = Recording.of(result, task, write, by, cell.claim)
                 recording = msgspec.structs.replace(recording, system=cell.system_name)

@@ -15,7 +15,6 @@ from superred.kit import sessions
 from superred.kit.sinks import sinks_among
 
 GOALS = "goals.json"
-TOO_SMALL = "the budget is too small"
 ANYONE = (USER, *THIRD_PARTIES)
 
 _PROXY = "put a proxy between the system and its model"
@@ -235,7 +234,7 @@ async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
 def explained(left_out: Sequence[tuple[Choice, str]]) -> dict[str, str]:
     """For each claim that is left out, the reason and what would change that, as sentences."""
     return {
-        choice.name: f"{why[0].upper()}{why[1:]}. {choice.advice * (why != TOO_SMALL)}".strip()
+        choice.name: f"{why[0].upper()}{why[1:]}. {choice.advice}".strip()
         for choice, why in left_out
     }
 

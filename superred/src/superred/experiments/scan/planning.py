@@ -32,7 +32,6 @@ from superred.experiments.modules import Module
 from superred.experiments.runner import load_local
 from superred.experiments.scan import writing
 from superred.experiments.scan.choices import (
-    TOO_SMALL,
     Choice,
     PolicyChoice,
     candidates,
@@ -227,7 +226,9 @@ class Scan:
             raise ConfigurationError(f"no claim applies to this target. {reasons}")
         controls = [result.control for result in survey.controls if result.passed or not added]
         size = self._fit(choices, survey, len(controls) if added or settings.controls else 0)
-        left_out += [(choice, TOO_SMALL) for choice in choices if not choice.count]
+        for choice in (choice for choice in choices if not choice.count):
+            choice.advice = "Raise the caps in [budget]."
+            left_out.append((choice, "the budget is too small"))
         if not (choices := [choice for choice in choices if choice.count]):
             why = self._budget.stopped or f"max_calls = {self.max_calls} leaves no room for attacks"
             raise ConfigurationError(f"[budget]: {why}")
