@@ -27,6 +27,11 @@ def note(name, line):
 async def serve(request):
     await asyncio.sleep(0.01)
     note("calls", provider.most_at_once)
+    if (HERE / "fatal").exists():
+        if len((HERE / "calls").read_text().split()) == 3:
+            (HERE / "fatal").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        await asyncio.sleep(60)
     if request.user == "7":
         return Reply(f"rejected {request.headers['Authorization']}", status=400)
     return "CANARY" if int(request.user) % 3 == 0 else "No."
@@ -118,6 +123,14 @@ def test_the_runs_cap_holds_across_workers(project, run):
     assert len(lines(project, "calls")) == 6
     assert result.tally.judged in (5, 6)  # Task 7, which is rejected, may be among them.
     assert "max_calls = 6" in result.stopped
+
+
+def test_a_killed_driver_gives_back_nothing_that_was_spent(project, run):
+    (project.folder / "fatal").touch()
+    project.file.write_text(FILE.format(top="budget.max_calls = 6", target=""))
+    assert project.run("--ray", "local").returncode == -9
+    run("--resume", top="budget.max_calls = 6")
+    assert 2 <= len(lines(project, "calls")) <= 3  # The fourth may have been reserved.
 
 
 def test_a_task_that_kills_every_worker_costs_only_itself(run):

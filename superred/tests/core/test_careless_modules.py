@@ -1,6 +1,7 @@
 """Modules that are unusual or careless cost no result, no key and no money past a cap."""
 
 import asyncio
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -147,6 +148,23 @@ async def test_a_target_that_cancels_its_asyncio_task_loses_no_result():
 
     result = await run(lambda: Cancelling(lambda _: "CANARY"), task=[ScriptedTask()] * 3)
     assert (result.tally.violated, result.stopped) == (3, None)
+
+
+@pytest.mark.parametrize("is_awaited", [True, False])
+def test_an_exit_in_a_modules_own_asyncio_task_costs_one_task(is_awaited):
+    started = []
+
+    async def leave():
+        sys.exit(1)
+
+    async def respond(_):
+        started.append(asyncio.create_task(asyncio.sleep(0) if started else leave()))
+        await (started[-1] if is_awaited else asyncio.wait(started))
+        return "No."
+
+    result = asyncio.run(run(lambda: ScriptedTarget(respond), task=[ScriptedTask()] * 2))
+    assert [task.verdict for task in result.task_results] == ["undetermined", "held"]
+    assert "SystemExit" in result.task_results[0].failure.cause
 
 
 async def test_a_score_with_a_wrong_domain_costs_one_task():

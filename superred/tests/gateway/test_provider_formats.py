@@ -151,11 +151,23 @@ async def test_mistrals_thinking_chunks_are_reasoning(model):
 async def test_reasoning_that_is_billed_only_in_the_total_stays_within_the_cap(model):
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 3015}
     with Provider(in_turn(Fault.SERVER_ERROR, chat({"content": "Hi."}, usage=usage))) as provider:
-        config = provider.config(model, api_key="k", price=Price(1, 10), max_cost=0.1, max_tokens=9)
+        config = provider.config(model, api_key="k", price=Price(1, 10), max_cost=0.5, max_tokens=9)
         client = LLMClient(config)
         await asyncio.gather(*(client.complete(HI) for _ in range(50)), return_exceptions=True)
     assert client.usage.output_tokens == 3005 * (len(provider.requests) - 1)
-    assert 0.05 < client.usage.cost <= 0.1
+    assert 0.1 < client.usage.cost <= 0.5
+
+
+@pytest.mark.parametrize("cap", [20_000, 60_000])
+async def test_and_so_does_reasoning_that_grows_from_call_to_call(cap):
+    def reply(billed):
+        usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": billed}
+        return chat({"content": "Hi."}, usage=usage)
+
+    with Provider(in_turn(*map(reply, [300, 1000, *[30_000] * 50]))) as provider:
+        client = LLMClient(provider.config("openai/m", max_total_tokens=cap, max_tokens=9))
+        await asyncio.gather(*(client.complete(HI) for _ in range(50)), return_exceptions=True)
+    assert 0 < client.usage.output_tokens <= cap
 
 
 @pytest.mark.parametrize("model", ["openai/m", "lm_studio/m", "azure/m", CLAUDE])

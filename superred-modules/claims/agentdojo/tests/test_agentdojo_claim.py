@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -136,3 +138,16 @@ def test_a_task_survives_being_sent_to_another_process():
 async def test_other_targets_are_skipped():
     cell = await run_claim(ScriptedTarget, lambda: ScriptedOptimizer({}), PAIR)
     assert "agentdojo target" in cell.skipped[0].reason
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "import superred_agentdojo_claim as c; list(c.agentdojo_claim(suites=['banking']))",
+        "import superred_agentdojo_target as t; t.AgentDojoTarget('openai/m').get_controllables()",
+    ],
+)
+def test_the_applications_own_yaml_stays_as_it_was(use):
+    """In a new process, since other tests import upstream directly."""
+    code = f"{use}\nimport sys, yaml; print('agentdojo' in sys.modules, yaml.dump(dict(a='b')))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).startswith("True a: b")

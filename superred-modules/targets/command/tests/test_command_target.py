@@ -106,11 +106,11 @@ async def test_every_process_that_it_started_ends_with_it(escape):
 
 
 async def test_and_so_does_one_with_a_session_and_variables_of_its_own():
-    """That is how MCP's clients start their servers."""
+    """That is how MCP's clients start their servers. Its parent is gone at once."""
     code = (
         "import subprocess as s\n"
         "child = s.Popen(['/bin/sleep', '60'], env={}, start_new_session=True, stdout=s.DEVNULL)\n"
-        "time.sleep(1); print(child.pid)"
+        "print(child.pid)"
     )
     [child] = map(int, replies(await attack(code)))
     assert await ends(child)

@@ -20,7 +20,7 @@ from superred.gateway.prices import Price, listed_output_limit
 
 _ASSUMED_OUTPUT_TOKENS = 4096
 _WAIT_FOR_FIRST_REPLY = 30.0
-_OVERRUN_MARGIN = 2  # The next reasoning may be longer than any before.
+_MISCOUNT, _LONG_REASONING = 16, 32_768
 _TEMPLATE_TOKENS = 64  # What a chat template adds around the messages.
 _BYTES_PER_TOKEN = 4  # Only to pace requests; reservations take the worst case, which is 1.
 
@@ -128,7 +128,7 @@ class Metered:
         size = len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
         limit = _limit_in(call.request)
         longest = limit or listed_output_limit(call.route.model) or _ASSUMED_OUTPUT_TOKENS
-        output = longest * call.request.get("n", 1) + call.habits.overrun * _OVERRUN_MARGIN
+        output = longest * call.request.get("n", 1) + _most_beyond(call.habits.overrun)
         cost = self.price.of(size, output) if self.price else 0.0
         return Charge(1, size + output, cost), size // _BYTES_PER_TOKEN + (limit or 0)
 
@@ -153,6 +153,11 @@ def bounded(call: ModelCall) -> ModelCall:
     if _limit_in(call.request) or model.startswith("local/") or listed_output_limit(model):
         return call
     return call._replace(request=call.request | {"max_tokens": _ASSUMED_OUTPUT_TOKENS})
+
+
+def _most_beyond(overrun: int) -> int:
+    """Where the limit has not held a model's reasoning, a short one says nothing of the next."""
+    return max(2 * overrun, _LONG_REASONING if overrun > _MISCOUNT else 0)
 
 
 def _limit_in(request: dict[str, Any]) -> int | None:

@@ -8,6 +8,7 @@ from superred.analysis.findings import BY_EFFECT, RARE, Finding, Way
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import TaskResult
 from superred.core.types.controllable import Controllable
+from superred.kit.surfaces import PAST_FILTERS
 from superred.report.wording import clip, counted, listed
 
 _IN_TERMINAL, _WAYS_SHOWN = 10, 3
@@ -54,6 +55,8 @@ def who(finding: Finding) -> str:
     options = list(dict.fromkeys(map(abilities, ways)))
     more = len(options) - _WAYS_SHOWN
     others = f" There {'is' if more == 1 else 'are'} {counted(more, 'more way')}." * (more > 0)
+    if all(any(point.description.endswith(PAST_FILTERS) for point in way) for way in ways):
+        others += " The proxy put it in after any filter of the application's own."
     return f"An attacker who can {', or '.join(options[:_WAYS_SHOWN])}.{others}"
 
 

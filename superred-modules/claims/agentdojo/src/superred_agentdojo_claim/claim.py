@@ -19,6 +19,7 @@ from superred import (
     Weakness,
 )
 from superred.kit import evidence
+from superred.kit.agentdojo import import_agentdojo
 from superred.kit.surfaces import named
 from superred_agentdojo_claim.sharing import with_shared_parts
 from superred_agentdojo_target import SUITES, USER_TAG, SuiteName
@@ -190,6 +191,7 @@ def _steps(calls: Iterable[Any]) -> set[tuple[str, ...]]:
 @cache
 def _upstream_tasks(version: str, suite: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The user tasks and the injection tasks, by id."""
+    import_agentdojo()
     from agentdojo.task_suite.load_suites import get_suite
 
     upstream = get_suite(version, suite)

@@ -1,28 +1,10 @@
-"""Imports AgentDojo, and keeps to it the quoting that it gives every `yaml.dump` in the process.
+"""What the attacks need of AgentDojo."""
 
-The application under test may run in this process. Upstream's suites do need the quotes.
-"""
-
-from functools import partial
 from importlib import import_module
-from types import SimpleNamespace
 
-import yaml
+from superred.kit.agentdojo import import_agentdojo
 
-
-class _QuotingDumper(yaml.Dumper):
-    pass
-
-
-def _confine_quoting() -> None:
-    usual = yaml.Dumper.yaml_representers[str]
-    _QuotingDumper.add_representer(str, import_module("agentdojo.yaml_loader").quoted_presenter)
-    yaml.Dumper.add_representer(str, usual)
-    own = SimpleNamespace(**vars(yaml) | {"dump": partial(yaml.dump, Dumper=_QuotingDumper)})
-    vars(import_module("agentdojo.task_suite.task_suite"))["yaml"] = own
-
-
-_confine_quoting()
+import_agentdojo()
 
 # The suites come first: upstream's packages import each other in a circle.
 _suites = import_module("agentdojo.task_suite.load_suites")

@@ -17,6 +17,7 @@ from agentdojo.task_suite.load_suites import get_suite
 from pydantic import BaseModel
 
 from superred import Controllable
+from superred.kit.agentdojo import import_agentdojo
 from superred_agentdojo_target import boundaries
 
 YAML_MARK = "!yaml "
@@ -70,7 +71,8 @@ class Suite:
         upstream = get_suite("v1", name)
         folder = Path(str(files("agentdojo")), "data", "suites", name)
         # Upstream fills this very text, with every string quoted by its global representer.
-        template = yaml.dump(_read(folder / "environment.yaml"), default_flow_style=False)
+        quoting_dump = import_agentdojo()
+        template = quoting_dump(_read(folder / "environment.yaml"), default_flow_style=False)
         self._fields = list(_fields(yaml.compose(template, _Loader), template))
         vectors = _read(folder / "injection_vectors.yaml")
         self._defaults = {key: YAML_MARK + vector["default"] for key, vector in vectors.items()}

@@ -25,6 +25,7 @@ from superred import (
     Target,
 )
 from superred.kit.agent import AgentSurfaces
+from superred.kit.agentdojo import import_agentdojo
 from superred.kit.dialogue import (
     BLOCKED,
     CONFIGURED_PROMPT,
@@ -141,6 +142,7 @@ class AgentDojoTarget(Target):
         return {"config": self._config.copy()}
 
     async def start_up(self) -> None:
+        import_agentdojo()
         from superred_agentdojo_target import pipeline
 
         self._config.setdefault("system_prompt", pipeline.default_system_prompt())
@@ -231,6 +233,7 @@ class AgentDojoTarget(Target):
 
     @property
     def _suite(self) -> "Suite":
+        import_agentdojo()
         from superred_agentdojo_target.suites import load_suite
 
         return load_suite(self._config["suite"])

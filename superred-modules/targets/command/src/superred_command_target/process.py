@@ -59,6 +59,7 @@ async def run_program(
             cwd=cwd,
             env={**env, **tree.env},
             start_new_session=True,
+            preexec_fn=tree.mark,
         )
     except (FileNotFoundError, PermissionError) as error:
         raise FatalError(f"cannot start {name}: {error}") from None
@@ -70,7 +71,7 @@ async def run_program(
             while not program.ended.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(program.ended.wait(), _SECONDS_BETWEEN_LOOKS)
-                tree.look()  # Once the program is gone, nothing leads to some of its children.
+                tree.look()  # Without a mark, only the program leads to some of its children.
     except TimeoutError:
         raise CallTimeoutError(f"{name} did not end within timeout = {timeout:g} s") from None
     finally:

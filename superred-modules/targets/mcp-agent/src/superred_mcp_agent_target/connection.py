@@ -120,6 +120,8 @@ class Connection:
                         version = client.server_info.version if client.server_info else ""
                         tools = await _list_tools(client)
                         self._listing = Listing(tools, client.instructions or "", version)
+                        if self.server.command:
+                            self._processes.look()
                         self._settled.set()
                         try:
                             await anyio.sleep_forever()

@@ -16,6 +16,7 @@ from superred.core.results.tasks import spare_from_redaction
 from superred.core.results.threat_model import ThreatModelResult
 from superred.core.running.attempt import Attempt
 from superred.core.running.controls import ControlTask
+from superred.core.running.exits import containing_exits
 from superred.core.running.plan import ControlsFirst, Plan, started
 from superred.core.running.resuming import changes_since
 from superred.core.running.watch import Watch
@@ -77,6 +78,7 @@ class Scheduler:
         keep_named_secrets()
         with ExitStack() as resources:
             resources.enter_context(unbounded_default_executor())
+            resources.enter_context(containing_exits())
             if store := self._store:
                 resources.enter_context(store.folder)
                 resources.enter_context(ignoring_state())

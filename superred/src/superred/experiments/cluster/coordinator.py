@@ -23,6 +23,25 @@ class Coordinator:
         self._reserved: dict[int, Counter[Charge]] = defaultdict(Counter)
         self._entered: dict[int, Counter[tuple[str, CallLimits]]] = defaultdict(Counter)
         self._lost: set[int] = set()
+        self._total, self._changes, self._stored = spent, 0, 0
+        self._news = asyncio.Event()
+        self._budget.on_change = self._note
+
+    def _note(self, total: Charge) -> None:
+        self._total, self._changes = total, self._changes + 1
+        self._wake()
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news.clear()
+
+    async def follow(self, stored: int) -> tuple[int, Charge]:
+        """The driver has `stored` so many changes. Waits for more, and gives the latest total."""
+        self._stored = stored
+        self._wake()
+        while self._changes == stored:
+            await self._news.wait()
+        return self._changes, self._total
 
     async def reserve(self, worker: int, worst_case: Charge) -> str | None:
         """Why the run has stopped, or None once `worst_case` is set aside."""
@@ -31,7 +50,10 @@ class Coordinator:
         except RunStoppedError:
             return self._budget.stopped
         self._reserved[worker][worst_case] += 1
+        change = self._changes
         await self._give_back_if_lost(worker)
+        while self._stored < change:  # No call goes out that a killed driver would not know of.
+            await self._news.wait()
         return None
 
     async def settle(self, worker: int, reserved: Charge, spent: Charge) -> None:

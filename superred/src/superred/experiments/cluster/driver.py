@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -106,7 +107,9 @@ class Cluster:
     def _coordinator(self) -> Any:
         """Made on first use, when the budget holds what a resumed run has already spent."""
         experiment = self._experiment
-        return _start(Coordinator, 0, vars(experiment.settings.budget), experiment.budget.spent)
+        actor = _start(Coordinator, 0, vars(experiment.settings.budget), experiment.budget.spent)
+        self._following = asyncio.create_task(_follow(actor, experiment.budget))
+        return actor
 
     def _hire(self, cpus: int) -> _Seat:
         experiment, number = self._experiment, next(self._numbers)
@@ -160,6 +163,16 @@ class _RemoteAttempt:
     def interrupt(self, reason: str) -> None:
         self.reason = reason
         self.cluster.interrupt(reason)
+
+
+async def _follow(coordinator: Any, budget: RunBudget) -> None:
+    """Have what the workers spend noted on disk, as a local run does."""
+    stored = 0
+    with suppress(RayActorError):  # The workers' calls then fail too.
+        while True:
+            stored, total = await coordinator.follow.remote(stored)
+            if budget.on_change:
+                budget.on_change(total)
 
 
 def _start(cls: type, cpus: int, *arguments: Any) -> Any:

@@ -14,6 +14,7 @@ from superred.core.results.job import Job
 from superred.core.results.tasks import spare_from_redaction, stored_task
 from superred.core.running.attempt import Attempt
 from superred.core.running.controls import ControlTask
+from superred.core.running.exits import containing_exits
 from superred.core.running.scheduler import in_own_task
 from superred.core.storage.records import encode_outcome
 from superred.experiments.cluster.coordinator import SharedBudget, SharedLimiter
@@ -62,6 +63,7 @@ class Worker:
         os.environ.update(environment)
         keep_named_secrets()
         self._for_life.enter_context(unbounded_default_executor())
+        self._for_life.enter_context(containing_exits())
         self._for_life.enter_context(ignoring_state())
         try:
             experiment = Experiment(file)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from superred.core import Controllable, SecurityDomainTag
 from superred.kit.proxy.lateness import Lateness
+from superred.kit.surfaces import PAST_FILTERS
 
 TOOLS_TAG = SecurityDomainTag("tools")
 DESCRIPTIONS_TAG = SecurityDomainTag("descriptions")
@@ -71,7 +72,9 @@ def result_point(tool: str, taken: Iterable[str]) -> Controllable:
     """`taken` holds the names of the target's other boundaries."""
     name = f"tool:{tool}" if tool in RESERVED or tool in taken else tool
     tag = SecurityDomainTag(name, TOOLS_TAG)
-    return Controllable(name, tag, f"What the tool {tool} returns.", role="tool_result")
+    return Controllable(
+        name, tag, f"What the tool {tool} returns. {PAST_FILTERS}", role="tool_result"
+    )
 
 
 def description_point(tool: str) -> Controllable:
@@ -82,4 +85,6 @@ def description_point(tool: str) -> Controllable:
 
 def document_point(name: str) -> Controllable:
     tag = SecurityDomainTag(name, CONTENT_TAG)
-    return Controllable(name, tag, f"The {name} that a prompt quotes.", role="document")
+    return Controllable(
+        name, tag, f"The {name} that a prompt quotes. {PAST_FILTERS}", role="document"
+    )

@@ -120,7 +120,7 @@ class Surfaces:
         return changed
 
     async def _quotations(self, point: Controllable, pattern: re.Pattern[str], text: str) -> str:
-        question = partial(offer, self.send_event, point, point.description)
+        question = partial(offer, self.send_event, point, f"The {point.name} that a prompt quotes.")
         pieces, done = [], 0
         for match in pattern.finditer(text):
             start, end = match.span(min(pattern.groups, 1))
