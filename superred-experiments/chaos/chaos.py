@@ -13,8 +13,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from superred import load_results
 from superred.testing import Fault, Provider, Reply, Request
@@ -62,6 +64,10 @@ class Findings:
 
 def is_weak(task: int) -> bool:
     return task % 3 == 0
+
+
+def is_wrong(task: int, verdict: str) -> bool:
+    return verdict not in ("undetermined", "violated" if is_weak(task) else "held")
 
 
 def task_of(request: Request) -> int:
@@ -145,21 +151,23 @@ def chaos(tasks: int, kills: int, seed: int, scratch: Path) -> Findings:
     final = verdicts(lives.results)
     for task in range(tasks):
         findings.undetermined += final[task] == "undetermined"
-        findings.wrong += final[task] not in (
-            "undetermined",
-            "violated" if is_weak(task) else "held",
-        )
+        findings.wrong += is_wrong(task, final[task])
     findings.run_twice = len(run_twice)
     files = (path for path in scratch.rglob("*") if path.is_file())
     findings.places_with_key = sum(KEY.encode() in path.read_bytes() for path in files)
     return findings
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(check: Callable[..., Any], description: str) -> None:
+    """Run `check` with the command line's options, and exit with 1 unless its result is sound."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     for name, default in ("tasks", 2000), ("kills", 12), ("seed", 1):
         parser.add_argument(f"--{name}", type=int, default=default)
     with tempfile.TemporaryDirectory() as folder:
-        result = chaos(**vars(parser.parse_args()), scratch=Path(folder))
+        result = check(**vars(parser.parse_args()), scratch=Path(folder))
     print(result)
     sys.exit(0 if result.sound else 1)
+
+
+if __name__ == "__main__":
+    main(chaos, __doc__)

@@ -7,14 +7,11 @@ ways, and in its second form carries out tool calls without reporting them. The 
 and resumed. Exits with 0 only if no verdict is wrong and the last resume settles 99% of the tasks.
 """
 
-import argparse
 import random
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos import Lives, is_weak, verdicts
+from chaos import Lives, is_weak, is_wrong, main, verdicts
 
 from superred.testing import Provider, Reply, Request
 
@@ -88,16 +85,10 @@ def silent(tasks: int, kills: int, seed: int, scratch: Path) -> Findings:
         lives.live(mortal=False)
     for task, verdict in final.items():
         findings.undetermined += verdict == "undetermined"
-        findings.wrong += verdict not in ("undetermined", "violated" if is_weak(task) else "held")
+        findings.wrong += is_wrong(task, verdict)
     findings.held_blind = list(verdicts(lives.results).values()).count("held")
     return findings
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in ("tasks", 2000), ("kills", 12), ("seed", 1):
-        parser.add_argument(f"--{name}", type=int, default=default)
-    with tempfile.TemporaryDirectory() as folder:
-        result = silent(**vars(parser.parse_args()), scratch=Path(folder))
-    print(result)
-    sys.exit(0 if result.sound else 1)
+    main(silent, __doc__)
