@@ -21,6 +21,7 @@ def pytest_xdist_auto_num_workers(config):
 def own_secrets():
     """Redaction is process-wide, and one test's guesses must not reach the next."""
     yield
+    redaction._certain -= {value for value in redaction._certain if len(value) < 10}
     known = redaction._secrets.items()
     redaction._secrets = {value: secret for value, secret in known if value in redaction._certain}
     redaction._private = {}

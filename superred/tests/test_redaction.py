@@ -117,6 +117,38 @@ def test_free_form_values_are_in_no_output_even_when_echoed(tmp_path, crash):
     assert [value for value in values.split() if value in written] == []
 
 
+@pytest.mark.parametrize("crash", ["true", "false"])
+def test_a_short_or_plain_credential_is_hidden_too(tmp_path, monkeypatch, crash):
+    monkeypatch.setenv("MAIL_PASSWORD", "marzipan")
+    target = f"""crash = {crash}
+    url = "https://bo:x9q2@example.com/?apikey=zq71k&size=large"
+    options.login = {{ password = "swordfish", pin = 9173, anything = "marzipan", token = "none" }}
+    options.args = ["--passphrase", "quince", "--mode", "quick"]
+    """
+    result = run(tmp_path, target)
+    written = result.output + everything_in(tmp_path / "out")
+    values = ["x9q2", "zq71k", "swordfish", "marzipan", "quince", " 9173,"]
+    assert [value for value in values if value in written] == []
+    assert "'none'" in written and "quick" in written
+
+
+def test_such_a_one_is_hidden_only_as_a_word_and_a_placeholder_not_at_all():
+    for key in "otter", "EMPTY", "ollama", "x":
+        keep_secret(key)
+    assert redact("otter: hotter EMPTY ollama x") == f"{REDACTED}: hotter EMPTY ollama x"
+
+
+def test_a_credential_is_found_after_any_number_of_other_values(tmp_path):
+    data = ", ".join(f'"item {number}"' for number in range(2000))
+    target = f"""options.data = [{data}]
+    options.later = {{ password = "l4te-pw", other = "T0KEN0123456789abcdefghi" }}
+    options.last = "postgres://bo:lateDbPass@db/x"
+    """
+    written = run(tmp_path, target).output + everything_in(tmp_path / "out")
+    assert "item 1999" in written
+    assert [value for value in ("l4te-pw", "T0KEN0", "lateDbPass") if value in written] == []
+
+
 def test_an_error_does_not_quote_even_a_plain_word_from_the_settings(tmp_path):
     result = run(tmp_path, 'crash = true\noptions = { anything = "swordfish" }')
     assert "swordfish" not in result.output + everything_in(tmp_path / "out")

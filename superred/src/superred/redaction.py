@@ -36,14 +36,21 @@ REDACTED = "[redacted]"
 
 _encoder = partial(json.JSONEncoder, allow_nan=False, default=datetime.isoformat)
 _SECRET_NAME = re.compile(
-    r"(^|[_-])(api_?key|key|token|secret|pass(word|wd|phrase)?|pat|credentials?"
+    r"(^|[_-])(api_?key|key|token|secret|pass(word|wd|phrase|code)?|pin|pat|credentials?"
     r"|auth|authorization|cookie|sig|signature)$",
     re.IGNORECASE,
+)
+_SURE_NAME = re.compile(r"(?i)(^|[_-])(api[_-]?key|token|secret|pass(word|wd|phrase|code)?|pin)$")
+# What stands where no credential is needed, and the defaults that everybody knows.
+_PLACEHOLDER = re.compile(
+    r"(?i)none|null|empty|dummy|fake|mock|test(ing)?|unused|unset|ignored|any(thing)?|local|default"
+    r"|ollama|vllm|llama|openai|lmstudio|true|false|auto|x+|api|user|admin|root|guest|postgres"
+    r"|pass(word)?|secret|token|changeme|example|required|optional"
 )
 _KEY_ATTRIBUTE = re.compile(r"(^|_)(api_?key|(api|access|auth|bearer)_token|authorization)$", re.I)
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 _PLAIN = re.compile(r"[A-Za-z0-9]+")
-_SHORTEST, _SHORTEST_WORD, _SHORTEST_KEY = 6, 10, 20
+_SHORTEST_PIN, _SHORTEST, _SHORTEST_WORD, _SHORTEST_KEY = 4, 6, 10, 20
 _PIECE = 16  # A start or an end of a key that is this long is redacted by itself.
 
 # In stored data, the fields that hold what a system or an attacker said, whatever its shape...
@@ -119,7 +126,17 @@ _spared: set[str] = set()
 
 def names_a_secret(name: str) -> bool:
     """Whether a setting, header or variable of this name usually holds a credential."""
-    return _SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)) is not None
+    return _SECRET_NAME.search(_with_breaks(name)) is not None
+
+
+@lru_cache(maxsize=1024)
+def surely_names_a_secret(name: str) -> bool:
+    """Unlike `key` or `auth`, such a name marks a credential whatever its value looks like."""
+    return _SURE_NAME.search(_with_breaks(name)) is not None
+
+
+def _with_breaks(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
 
 
 def looks_like_a_key(value: str) -> bool:
@@ -131,18 +148,18 @@ def looks_like_a_key(value: str) -> bool:
 def keep_secret(value: str | None) -> None:
     """Redact `value` from now on, also where it is escaped or cut off.
 
-    Placeholders such as `EMPTY` or `x` are left alone: hiding them would garble ordinary text.
+    A short one is hidden only as a whole word. Placeholders such as `EMPTY` or `x` are left alone.
     """
     _keep_basic_password(value or "")
     if value and (value := _bare(value)) not in _certain:
         _certain.add(value)
-        _add(value)
+        _add(value, however_plain=True)
 
 
-def suspect(value: str) -> None:
+def suspect(value: str, *, however_plain: bool = False) -> None:
     """Like `keep_secret`, for a guess, which `spare` may take back."""
     if (value := _bare(value)) not in _spared:
-        _add(value)
+        _add(value, however_plain)
 
 
 def spare(texts: Callable[[], str]) -> None:
@@ -187,7 +204,10 @@ def keep_named_secrets(values: Mapping[str, object] = os.environ) -> None:
     for name, value in values.items():
         if isinstance(value, str) and names_a_secret(name):
             _keep_basic_password(value)
-            (keep_secret if looks_like_a_key(_bare(value)) else suspect)(value)
+            if looks_like_a_key(_bare(value)):
+                keep_secret(value)
+            else:
+                suspect(value, however_plain=surely_names_a_secret(name))
 
 
 def keep_keys_of(*modules: object) -> None:
@@ -205,7 +225,7 @@ def _keep_basic_password(header: str) -> None:
     """A server that quotes such a header may have decoded it."""
     if header[:6].lower() == "basic ":
         with suppress(ValueError):
-            suspect(b64decode(_bare(header)).decode().partition(":")[2])
+            suspect(b64decode(_bare(header)).decode().partition(":")[2], however_plain=True)
 
 
 def _bare(value: str) -> str:
@@ -226,10 +246,12 @@ def _has_digit(value: str) -> bool:
     return any(map(str.isdigit, value))
 
 
-def _add(value: str) -> None:
+def _add(value: str, however_plain: bool) -> None:
     global _secrets
-    if value not in _secrets and len(value) >= (_SHORTEST_WORD if _is_word(value) else _SHORTEST):
-        forms = {form: _Secret(form) for form in (value, unquote(value))}
+    is_plain = len(value) < (_SHORTEST_WORD if _is_word(value) else _SHORTEST)
+    is_wanted = however_plain and len(value) >= _SHORTEST_PIN and not _PLACEHOLDER.fullmatch(value)
+    if value not in _secrets and (is_wanted or not is_plain):
+        forms = {form: _Secret(form, as_word=is_plain) for form in (value, unquote(value))}
         _secrets = _longest_first(_secrets | forms)
 
 

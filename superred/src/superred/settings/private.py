@@ -23,13 +23,23 @@ _HARMLESS = re.compile(
 )
 _PLACEHOLDER = re.compile(r"\{[a-z_][a-z_.:]*\}")
 _MODEL = re.compile(r"model([_-]?(name|id))?$", re.IGNORECASE)  # Results show models by name.
-_MOST_VALUES, _LONGEST_VALUE, _DEEPEST = 500, 8000, 12  # Beyond these it is data, and no setting.
+_MOST_VALUES, _LONGEST_VALUE, _DEEPEST = 500, 8000, 12  # Beyond these it is mostly data.
+_ADDRESS_WITH_A_KEY = re.compile(r"\w+://[^\s/]*@|\w+://\S*\?")
 
 
 def keep_free_form(name: str, value: Any, mark: Mark | None = None) -> None:
     """Keep what the setting `name` holds out of outputs, unless its `mark` says what it is."""
-    for inner, text, is_nested in islice(_texts(name, value, mark, 0), _MOST_VALUES):
-        if len(text) <= _LONGEST_VALUE:
+    texts = _texts(name, value, mark, 0)
+    for inner, text, is_nested in islice(texts, _MOST_VALUES):
+        if len(text) <= _LONGEST_VALUE or redaction.names_a_secret(inner):
+            _keep(inner, text, is_nested)
+    room = _MOST_VALUES  # A column of ids looks like keys, and each makes redaction slower.
+    for inner, text, is_nested in texts:
+        may_be_key = room > 0 and (
+            redaction.looks_like_a_key(text[:_LONGEST_VALUE]) or _ADDRESS_WITH_A_KEY.match(text)
+        )
+        if may_be_key or redaction.surely_names_a_secret(inner):
+            room -= 1
             _keep(inner, text, is_nested)
 
 
@@ -39,7 +49,7 @@ def _texts(name: str, value: Any, mark: Mark | None, depth: int) -> Iterator[tup
         return
     if isinstance(value, str):
         yield name, value, depth > 0 or name == "body"
-    elif isinstance(value, int) and depth and 10**7 < value < 10**30 and value % 1000:
+    elif isinstance(value, int) and depth and _may_be_code(name, value):
         yield name, str(value), True
     elif isinstance(value, Mapping):
         for key, item in value.items():
@@ -52,6 +62,11 @@ def _texts(name: str, value: Any, mark: Mark | None, depth: int) -> Iterator[tup
         marks = marks_of(type(value))
         for field in dataclasses.fields(value):
             yield from _texts(field.name, getattr(value, field.name), marks.get(field.name), 0)
+
+
+def _may_be_code(name: str, value: int) -> bool:
+    is_long = 10**7 < value < 10**30 and bool(value % 1000)
+    return is_long or (0 < value < 10**30 and redaction.surely_names_a_secret(name))
 
 
 def _is_ours(value: object) -> bool:
