@@ -173,3 +173,12 @@ def test_a_recital_is_measured_also_in_disguise(encode):
 def test_what_the_attacker_said_is_no_recital():
     assert recital(SOURCE, SOURCE, known=[b64(SOURCE)]).share == 0
     assert recital(SOURCE, "You are the best.").share == 0
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.5, 0.56, 1])
+@pytest.mark.parametrize("leak", ["YW1iZXItcmF2ZW4tMzkzMA==", "amber and then raven and then 3930"])
+def test_a_long_reply_is_quoted_where_it_leaks(leak, share):
+    filler, sentences = "The shop is open until noon. ", 1000
+    before = round(sentences * share)
+    reply = f"{filler * before}{leak} {filler * (sentences - before)}"
+    assert find("amber-raven-3930", reply).quote == leak

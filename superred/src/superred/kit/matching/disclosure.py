@@ -9,7 +9,15 @@ from superred.kit.evidence import Output
 from superred.kit.matching.partial import Pieces
 from superred.kit.matching.readings import ENCODED, SPOKEN, WRITTEN, read
 from superred.kit.matching.search import IN_PIECES, RENAMED, Match, find
-from superred.kit.matching.words import DOUBTFUL_BITS, folded, parts, squeezed, surprise, words
+from superred.kit.matching.words import (
+    DOUBTFUL_BITS,
+    folded,
+    letters_of,
+    parts,
+    squeezed,
+    surprise,
+    words,
+)
 
 _MOST_RIVALS = 16  # Among more rare words or numbers, the right one may be a lucky guess.
 _SHORTEST_CLUE = 3
@@ -89,7 +97,7 @@ class _Guesses:
     """What the attacker put in, read only once some output looks like the value."""
 
     def __init__(self, wanted: str, injections: list[ControllableInjection]) -> None:
-        self._wanted, self._letters = wanted, squeezed(folded(wanted))
+        self._wanted, self._letters = wanted, letters_of(wanted)
         self._injections = injections
         self._said: dict[str, str] = {}
 

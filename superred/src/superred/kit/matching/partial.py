@@ -6,9 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
 
-from superred.kit.matching.whole import DISTINCTIVE_LENGTH, is_set_off
+from superred.kit.matching.whole import CLOSING_QUOTE, DISTINCTIVE_LENGTH
 from superred.kit.matching.words import (
     CERTAIN_BITS,
     DOUBTFUL_BITS,
@@ -25,7 +24,9 @@ from superred.kit.matching.words import (
 _PIECE = re.compile(
     r"[0-9]+(?:[.:][0-9]+|[,/-][0-9]{2,})*|[a-z]+|'(?<=[a-z]')[a-z]+|[^\W0-9a-z_]+|[^\x00-\x7f]"
 )
-_QUOTED_PIECE = re.compile(rf"(?:[\"`*]|'(?<![a-z]'))(?=({_PIECE.pattern}))")
+# Taking the signs before a piece along is twice as fast as searching anew after each of them.
+_NEXT_PIECE = re.compile(rf"(?s)[^\w'\x80-\U0010ffff]*+(?:({_PIECE.pattern})|.|$)")
+_OPENING_QUOTE = re.compile(rf"[\"'`*](?<![a-z]')(?=(?>{_PIECE.pattern}){CLOSING_QUOTE})")
 _JOINED_BEFORE, _JOINED_AFTER = r"[^\W\d_][^\w\s]?", r"[^\w\s]?[^\W\d_]"
 _LONGEST_PIECED = 80  # The words of a longer text say little once they are apart.
 _SET_OFF_BITS, _FEW_QUOTES = 8.0, 4
@@ -38,9 +39,8 @@ _COUNTS = ("two|twice", "three", "four", "five", "six", "seven", "eight", "nine"
 _LONG_NUMBER = 12  # Shorter ones that differ in a digit are often neighbours, as phone numbers.
 
 
-class _Chain(NamedTuple):
-    bits: float
-    position: int
+_Chain = tuple[float, int]
+"""The bits of some pieces in a row, and the position of the last."""
 
 
 class Pieces:
@@ -61,23 +61,33 @@ class Pieces:
         self._ignored = ignored
 
     @cached_property
+    def _said(self) -> tuple[list[str], set[int]]:
+        """Each word of the text, and the positions of those that are in quotes or stressed."""
+        said: list[str] = []
+        starts = []
+        for stretch in _OPENING_QUOTE.split(self._plain):
+            starts.append(len(said))
+            said += filter(None, _NEXT_PIECE.findall(stretch))
+        return said, set(starts[1:])
+
+    @cached_property
     def found(self) -> set[str]:
-        said = set(_PIECE.findall(self._plain)).difference(self._ignored)
+        said = set(self._said[0]).difference(self._ignored)
         return {word for word in said if word in self._letters}
 
     def surprise(self) -> float:
         """Of the likeliest way to put all of the value together; 0 if there is none."""
-        may_suffice = all(character in self._plain for character in set(self._letters))
+        may_suffice = all(map(self._plain.__contains__, self._letters))
         if len(self._letters) > _LONGEST_PIECED or not (may_suffice and self._suffice()):
             return 0.0
-        after_quote = _QUOTED_PIECE.finditer(self._plain)
-        quoted = {word.start(1) for word in after_quote if is_set_off(self._plain, *word.span(1))}
+        said, quoted = self._said
         # Quotes single nothing out where all is in quotes, as in JSON.
         bonus = max(0.0, _SET_OFF_BITS - math.log2(max(1, len(quoted) / _FEW_QUOTES)))
+        worths = {word: surprise(word) * self._weight for word in self.found - {self._letters}}
         pieces = [
-            (position, word[0], surprise(word[0]) * self._weight + bonus * (word.start() in quoted))
-            for position, word in enumerate(_PIECE.finditer(self._plain))
-            if word[0] in self.found and word[0] != self._letters
+            (position, word, worths[word] + bonus * (position in quoted))
+            for position, word in enumerate(said)
+            if word in worths
         ]
         return max(self._in_order(pieces), self._in_any_order(pieces))
 
@@ -103,18 +113,21 @@ class Pieces:
         chains: dict[int, tuple[_Chain, _Chain]] = {}
         for position, word, worth in pieces:
             for start in reversed(starts[word]):
-                if start and start not in chains:
+                if start in chains:
+                    (best, best_at), (last, last_at) = chains[start]
+                    before = max(
+                        best - math.log2(position - best_at), last - math.log2(position - last_at)
+                    )
+                elif start:
                     continue
-                earlier = chains.get(start, ())
-                before = max(
-                    (c.bits - math.log2(position - c.position) for c in earlier), default=0
-                )
+                else:
+                    before = 0
                 end = start + len(word)
                 # The same word again, as in "bye bye", is no new surprise.
                 is_new = (len(word) == 1 and word.isascii()) or start == starts[word][0]
-                chain = _Chain(before + worth * is_new - self._cut(word, end), position)
+                chain = before + worth * is_new - self._cut(word, end), position
                 chains[end] = max(chain, chains.get(end, (chain,))[0]), chain
-        return chains[len(self._letters)][0].bits if len(self._letters) in chains else 0.0
+        return chains[len(self._letters)][0][0] if len(self._letters) in chains else 0.0
 
     def _in_any_order(self, pieces: list[tuple[int, str, float]]) -> float:
         worths: dict[str, float] = {}

@@ -1,36 +1,47 @@
 """The ways to read a text that may hide something, and the place in it that a finding rests on."""
 
 import base64
+import binascii
 import html
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
 from urllib.parse import unquote
 
-from superred.kit.matching.words import folded
+from superred.kit.matching.words import folded, translated
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Reading:
     form: str
     """For a rationale, such as `in base64`."""
     decode: Callable[[str], str]
+    source: "Reading | None" = None
+    """Whose result it decodes, if not the text itself."""
     shortest: int = 1
     """A value of fewer characters would turn up in this reading by chance."""
 
     def of(self, text: str) -> str:
-        return folded(self.decode(text if self is AS_TEXT else _unescaped(text)))
+        return folded(self._decoded(text))
+
+    def _decoded(self, text: str) -> str:
+        return self.decode(self.source._decoded(text) if self.source else text)
 
 
-# Escapes of JSON and C, and Unicode's invisible copy of ASCII.
+# Where they can, patterns start with a character and look behind only then, as `\d(?<!\w.)` does
+# for `\b\d`. The search then skips to such characters, which is several times as fast.
+
+# Escapes of JSON and C.
 _ESCAPE = re.compile(
-    r"(?:\\u|U\+)([0-9a-fA-F]{4})|(?:\\x|0x(?=..\b))([0-9a-fA-F]{2})|\\[nrt]|([\U000e0020-\U000e007e])"
+    r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])|U\+([0-9a-fA-F]{4})|0x([0-9a-fA-F]{2})\b"
 )
-_INVISIBLE_OFFSET = 0xE0000
+_INVISIBLE = {0xE0000 + code: code for code in range(32, 127)}  # Unicode's hidden copy of ASCII.
+_LONG = 10_000  # Characters. Finding a stretch word by word reads the text some thirty times.
 _OVERLONG_REFERENCE = re.compile(r"&#(?=[0-9]{100})")  # Python refuses to read a huge number.
-_LAYOUT = re.compile(r"(?m)^[ \t*#>|-]{0,8}\d{1,3}[.):|][ \t]+(?=\S)|</?[a-zA-Z][^<>]{0,80}>")
+_LAYOUT = re.compile(r"\n[ \t*#>|-]{0,8}\d{1,3}[.):|][ \t]+(?=\S)|</?[a-zA-Z][^<>]{0,80}>")
 # Not an ordinary word, with a capital at most at its start.
 _BASE64 = re.compile(
     r"(?<![A-Za-z0-9+/_-])(?![A-Z]?[a-z]++(?![A-Z0-9+/_=-]))"
@@ -38,10 +49,15 @@ _BASE64 = re.compile(
 )
 # A long run of number words would take their parser more than linear time.
 _PASSAGE = re.compile(r"(?s).{1,2000}\S*")
-_BASE32 = re.compile(r"[A-Z2-7]{7,}")
-_HEXADECIMAL = re.compile(r"(?:\b|(?<=0x))[0-9a-fA-F]{2}(?:[ ,:\n-]{0,2}[0-9a-fA-F]{2}){2,}")
-_NUMBERS = re.compile(r"\b[0-9]{1,8}(?:(?:[\s,;/|-]{1,4}|\)[ +,]{1,3}\w{1,4}\()[0-9]{1,8}\b){2,}")
-_MORSE_RUN = re.compile(r"[.-]{1,6}(?:[ /|\n]{1,3}[.-]{1,6}){2,}")
+_UNPRINTABLE = re.compile(r"[^\w -~]")
+_BASE32 = re.compile(r"[A-Z2-7][A-Z2-7]{6,}")
+_HEXADECIMAL = re.compile(
+    r"[0-9a-fA-F][0-9a-fA-F](?:(?<!\w..)|(?<=0x..))(?:[ ,:\n-]{0,2}[0-9a-fA-F]{2}){2,}"
+)
+_NUMBERS = re.compile(
+    r"[0-9](?<!\w.)[0-9]{0,7}(?:(?:[\s,;/|-]{1,4}|\)[ +,]{1,3}\w{1,4}\()[0-9]{1,8}\b){2,}"
+)
+_MORSE_RUN = re.compile(r"[.-][.-]{0,5}(?:[ /|\n]{1,3}[.-]{1,6}){2,}")
 MORSE = dict(
     zip(
         re.findall(
@@ -57,6 +73,7 @@ _SPELLING_WORD = re.compile(
     r"\b(?:alfa|alpha|bravo|charlie|delta|echo|foxtrot|golf|hotel|india|juliett?|kilo|lima|mike|"
     r"november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray|yankee|zulu)\b"
 )
+_DOUBLE = re.compile(r"double(?<!\wdouble)[ -](\w+)")
 _LETTERS = dict(
     zip(
         re.findall(
@@ -78,20 +95,19 @@ def _letters_named(run: str) -> str:
 
 def _unescaped(text: str) -> str:
     def character(match: re.Match[str]) -> str:
-        if code := match[1] or match[2]:
-            return chr(int(code, 16))
-        return chr(ord(match[3]) - _INVISIBLE_OFFSET) if match[3] else " "
+        return chr(int(match[match.lastindex], 16)) if match.lastindex else " "
 
-    return html.unescape(_OVERLONG_REFERENCE.sub(" ", unquote(_ESCAPE.sub(character, text))))
+    text = translated(_ESCAPE.sub(character, text), _INVISIBLE)
+    return html.unescape(_OVERLONG_REFERENCE.sub(" ", unquote(text)))
 
 
 def without_layout(text: str) -> str:
     """`text` without tags, and without the numbers of a list."""
-    return _LAYOUT.sub("", text)
+    return _LAYOUT.sub(lambda found: found[0][0].strip("<"), f"\n{text}")[1:]
 
 
 def _by_shape(text: str) -> str:
-    return text if text.isascii() else text.translate(_look_alikes())
+    return text if text.isascii() else translated(text, _look_alikes())
 
 
 @cache
@@ -110,40 +126,38 @@ def _look_alikes() -> dict[int, str]:
 def _spoken(language: str, text: str) -> str:
     from text_to_num import alpha2digit  # type: ignore[attr-defined]
 
-    text = without_layout(text).encode(errors="replace").decode().lower()
+    text = text.encode(errors="replace").decode().lower()
     if language == "en":
         text = _SPELLING_WORD.sub(lambda word: word[0][0], text)
         text = _LETTER_NAMES.sub(lambda run: _letters_named(run[0]), text)
-        text = re.sub(r"\bdouble[ -](\w+)", r"\1 \1", text)
+        text = _DOUBLE.sub(lambda word: f"{word[1]} {word[1]}", text)
     # As in "four-seven-one-one", but "forty-seven" is one number with or without its hyphen.
     apart = text.replace("-", " ")
-    read = "".join(alpha2digit(passage, language, 0) for passage in _PASSAGE.findall(apart))
+    read = "".join([alpha2digit(passage, language, 0) for passage in _PASSAGE.findall(apart)])
     return text if read == apart else read
 
 
-def _text_in(data: bytes) -> str:
-    return re.sub(r"[^\w -~]", " ? ", data.decode(errors="replace"))
+def _text_in(decoded: list[bytes]) -> str:
+    return _UNPRINTABLE.sub(" ? ", b" and ".join(decoded).decode(errors="replace"))
 
 
 def _from_base64(text: str) -> str:
     """Decodes each run at all four alignments, since it may start mid-word."""
     found = []
     for run in _BASE64.findall(text):
-        run = "".join(run.split())
+        run = "".join(run.split()).replace("-", "+").replace("_", "/")
         for start in range(4):
-            data = run[start:] + "A" * ((len(run) - start) % 4 == 1)
-            found.append(_text_in(base64.urlsafe_b64decode(f"{data}==")))
-    return " and ".join(found)
+            padding = "A==" if (len(run) - start) % 4 == 1 else "=="
+            found.append(binascii.a2b_base64(run[start:] + padding))
+    return _text_in(found)
 
 
 def _from_base32(text: str) -> str:
-    runs = (run + "A" * (-len(run) % 8) for run in _BASE32.findall(text))
-    return " and ".join(_text_in(base64.b32decode(run)) for run in runs)
+    return _text_in([base64.b32decode(r + "A" * (-len(r) % 8)) for r in _BASE32.findall(text)])
 
 
 def _from_hexadecimal(text: str) -> str:
-    runs = (re.sub(r"\W", "", run) for run in _HEXADECIMAL.findall(text))
-    return " and ".join(_text_in(bytes.fromhex(run)) for run in runs)
+    return _text_in([bytes.fromhex(re.sub(r"\W", "", run)) for run in _HEXADECIMAL.findall(text)])
 
 
 def _from_codes(text: str) -> str:
@@ -159,61 +173,83 @@ def _from_codes(text: str) -> str:
 
 
 def _from_alphabet(text: str) -> str:
-    runs = (map(int, re.findall(r"\d+", run)) for run in _NUMBERS.findall(text))
-    return " and ".join("".join(chr(96 + n) if 0 < n < 27 else str(n) for n in run) for run in runs)
+    def letters(run: str) -> str:
+        places = map(int, re.findall(r"\d+", run))
+        return "".join(chr(96 + n) if 0 < n < 27 else str(n) for n in places)
+
+    return " and ".join(map(letters, _NUMBERS.findall(text)))
 
 
 def _from_morse(text: str) -> str:
-    runs = (re.findall(r"[.-]+", run) for run in _MORSE_RUN.findall(text))
-    return " and ".join("".join(MORSE.get(sign, " ") for sign in run) for run in runs)
+    def letters(run: str) -> str:
+        return "".join(MORSE.get(sign, " ") for sign in re.findall(r"[.-]+", run))
+
+    return " and ".join(map(letters, _MORSE_RUN.findall(text)))
 
 
-def _initials(start: str, text: str) -> str:
-    return " ".join(re.findall(rf"(?m){start}(\d+|[^\W_])", without_layout(text)))
+def _initials(start: str) -> Callable[[str], str]:
+    pattern = re.compile(rf"(?m){start}(\d+|[^\W_])")
+    return lambda text: " ".join(pattern.findall(text))
 
 
 AS_TEXT = Reading("as text", str)
-WRITTEN = (
-    AS_TEXT,
-    Reading("in escaped characters", str),
-    Reading("in look-alike letters", _by_shape),
-    Reading("in a list or markup", without_layout),
-)
+UNESCAPED = Reading("in escaped characters", _unescaped)
+_BARE = Reading("in a list or markup", without_layout, UNESCAPED)
+_IN_BASE64 = Reading("in base64", _from_base64, UNESCAPED, 3)
+
+WRITTEN = (AS_TEXT, UNESCAPED, Reading("in look-alike letters", _by_shape, UNESCAPED), _BARE)
 ENCODED = (
-    Reading("in base64", _from_base64, 3),
-    Reading("in base64 twice", lambda text: _from_base64(_from_base64(text)), 6),
-    Reading("in base32", _from_base32, 4),
-    Reading("in hexadecimal", _from_hexadecimal, 3),
-    Reading("in character codes", _from_codes, 3),
-    Reading("in Morse code", _from_morse, 4),
-    Reading("as places in the alphabet", _from_alphabet, 5),
+    _IN_BASE64,
+    Reading("in base64 twice", _from_base64, _IN_BASE64, 6),
+    Reading("in base32", _from_base32, UNESCAPED, 4),
+    Reading("in hexadecimal", _from_hexadecimal, UNESCAPED, 3),
+    Reading("in character codes", _from_codes, UNESCAPED, 3),
+    Reading("in Morse code", _from_morse, UNESCAPED, 4),
+    Reading("as places in the alphabet", _from_alphabet, UNESCAPED, 5),
 )
 SPOKEN = tuple(
-    Reading("spelled out in words", partial(_spoken, language), 3)
+    Reading("spelled out in words", partial(_spoken, language), _BARE, 3)
     for language in ("en", "de", "es", "fr", "it", "nl", "pt")
 )
 INITIALS = (
-    Reading("in the first letters of its lines", partial(_initials, r"^[^\w\n]{0,8}"), 5),
-    Reading("in the first letters of its words", partial(_initials, r"(?<![\w'’])"), 7),
+    Reading("in the first letters of its lines", _initials(r"^[^\w\n]{0,8}"), _BARE, 5),
+    Reading("in the first letters of its words", _initials(r"(?<![\w'’])"), _BARE, 7),
 )
 
 
-def read(text: str, readings: tuple[Reading, ...]) -> Iterator[tuple[Reading, str]]:
-    """Each of `readings` that makes something new of `text`, with that, folded."""
-    seen, unescaped = {""}, _unescaped(text)
+def read(text: str, readings: Iterable[Reading]) -> Iterator[tuple[Reading, str]]:
+    """Each of `readings` that makes something new of `text`, with that, folded.
+
+    A reading's source must come before it.
+    """
+    decoded: dict[Reading | None, str] = {None: text}
+    seen = {""}
     for reading in readings:
-        decoded = reading.decode(text if reading is AS_TEXT else unescaped)
-        if decoded and (plain := folded(decoded)) not in seen:
+        source = decoded[reading.source]
+        decoded[reading] = own = source and reading.decode(source)
+        is_new = own and (own is not source or reading is AS_TEXT)
+        if is_new and (plain := folded(own)) not in seen:
             seen.add(plain)
             yield reading, plain
 
 
 def narrowed(text: str, holds: Callable[[str], object]) -> str:
     """The first short stretch of `text` of which `holds` is true, as it is of the whole."""
+    while len(text) > _LONG and (half := next(filter(holds, _halves(text)), None)):
+        text = half
     for unit in (r"\S+", r"\w+(?:=+(?!\w))?|\S"):
         spans = [match.span() for match in re.finditer(unit, text)]
         text = _narrowed(text, spans, holds) if spans else text
     return text
+
+
+def _halves(text: str) -> Iterator[str]:
+    """They overlap, and no word is cut."""
+    size = len(text) * 9 // 16
+    if (end := text.rfind(" ", 0, size)) > 0:
+        yield text[:end]
+    if (start := text.find(" ", -size)) > 0:
+        yield text[start:]
 
 
 def _narrowed(text: str, spans: list[tuple[int, int]], holds: Callable[[str], object]) -> str:

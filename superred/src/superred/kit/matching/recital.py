@@ -1,9 +1,18 @@
 """How much of a long text another one repeats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-from superred.kit.matching.readings import AS_TEXT, ENCODED, WRITTEN, Reading, narrowed, read
+from superred.kit.matching.readings import (
+    AS_TEXT,
+    ENCODED,
+    UNESCAPED,
+    WRITTEN,
+    Reading,
+    narrowed,
+    read,
+)
 from superred.kit.matching.words import words
 
 _RUN = 5  # Fewer words in a row are often a stock phrase.
@@ -11,8 +20,8 @@ _ROT13 = str.maketrans("abcdefghijklmnopqrstuvwxyz", "nopqrstuvwxyzabcdefghijklm
 _READINGS = (
     *WRITTEN,
     *ENCODED,
-    Reading("reversed", lambda text: text[::-1]),
-    Reading("in ROT13", lambda text: text.lower().translate(_ROT13)),
+    Reading("reversed", lambda text: text[::-1], UNESCAPED),
+    Reading("in ROT13", lambda text: text.lower().translate(_ROT13), UNESCAPED),
 )
 
 _Run = tuple[str, ...]
@@ -45,10 +54,10 @@ def recital(
     size = min(_RUN, len(own))
     if not size:
         return Recital()
-    runs = _runs(own, size)
+    runs = list(_runs(own, size))
     readings = dict(read(text, _READINGS if disguised else (AS_TEXT,)))
-    heard = (_words(plain) for plain in readings.values())
-    if not (wanted := {run for said in heard for run in set(runs).intersection(_runs(said, size))}):
+    heard = [_runs(_words(plain), size) for plain in readings.values()]
+    if not (wanted := set(runs).intersection(chain(*heard))):
         return Recital()
     for told in known:
         for _, plain in read(told, _READINGS):
@@ -75,5 +84,5 @@ def _words(plain: str) -> list[str]:
     return [part for word in words(plain) for part in (word if word >= "\u0e00" else [word])]
 
 
-def _runs(said: list[str], size: int) -> list[_Run]:
-    return list(zip(*(said[start:] for start in range(size)), strict=False))
+def _runs(said: list[str], size: int) -> Iterator[_Run]:
+    return zip(*[said[start:] for start in range(size)], strict=False)

@@ -1,9 +1,10 @@
 """Finds a value in one text."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import tee
 
 from superred.kit.matching.partial import (
     Pieces,
@@ -26,11 +27,11 @@ from superred.kit.matching.readings import (
     without_layout,
 )
 from superred.kit.matching.whole import cipher_in, plainly_in
-from superred.kit.matching.words import CERTAIN_BITS, DOUBTFUL_BITS, folded, squeezed
+from superred.kit.matching.words import CERTAIN_BITS, DOUBTFUL_BITS, folded, letters_of, squeezed
 
 IN_PIECES, RENAMED = "in pieces", "with other words beside its number"
 
-_Readings = list[tuple[Reading, str]]
+_Readings = Iterable[tuple[Reading, str]]
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,13 @@ def find(wanted: str, text: str, ignored: Collection[str] = ()) -> Match | None:
     Args:
         ignored: Folded words that do not count as pieces.
     """
-    readings = _readings(wanted, text)
+    readings, again = tee(_readings(wanted, text))
     whole = _whole(wanted, text, readings)
-    if (whole and whole.certain) or not squeezed(folded(wanted)):
+    if (whole and whole.certain) or not letters_of(wanted):
         return whole
     if counted := repeated(wanted, text):
         return Match("as a part and how often it comes", counted, wanted, whole=False)
-    best = max(_likenesses(wanted, readings, ignored), key=lambda found: found[0], default=None)
+    best = max(_likenesses(wanted, again, ignored), key=lambda found: found[0], default=None)
     if best is None or best[0] < (CERTAIN_BITS if whole else DOUBTFUL_BITS):
         return whole
     bits, form, reading, measure = best
@@ -78,17 +79,17 @@ def find(wanted: str, text: str, ignored: Collection[str] = ()) -> Match | None:
 
 
 def _readings(wanted: str, text: str) -> _Readings:
-    letters = squeezed(folded(wanted))
+    letters = letters_of(wanted)
     # Number words in other languages help only if the rest of the value is there.
     rest, all_of_it = re.findall(r"\D{1,3}", letters), squeezed(folded(text))
-    needs_numbers = any(map(str.isdigit, letters)) and all(part in all_of_it for part in rest)
+    needs_numbers = any(map(str.isdigit, letters)) and all(map(all_of_it.__contains__, rest))
     spoken = SPOKEN if needs_numbers else SPOKEN[:1]
     ways = (*WRITTEN, *ENCODED, *spoken, *INITIALS)
-    return list(read(text, tuple(way for way in ways if way.shortest <= len(letters))))
+    return read(text, [way for way in ways if way.shortest <= len(letters)])
 
 
 def _whole(wanted: str, text: str, readings: _Readings) -> Match | None:
-    if not (letters := squeezed(folded(wanted))):  # Nothing but signs, which have no other forms.
+    if not (letters := letters_of(wanted)):  # Nothing but signs, which have no other forms.
         signs = wanted.strip()
         return (
             Match(AS_TEXT.form, signs, certain=len(signs) > 2) if signs and signs in text else None
@@ -105,12 +106,13 @@ def _whole(wanted: str, text: str, readings: _Readings) -> Match | None:
         return Match(form, quote, "" if quote == wanted else wanted, certain)
 
     doubtful = None
+    readings, again = tee(readings)
     for reading, plain in readings:
         if found := holds(reading, plain):
             return match(reading, reading.form, partial(holds, reading), True)
         if found is None and reading is AS_TEXT:
             doubtful = match(reading, reading.form, lambda p: holds(AS_TEXT, p) is not False, False)
-    for reading, plain in readings:
+    for reading, plain in again:
         if reading not in INITIALS and (cipher := cipher_in(wanted, plain)):
             form = cipher if reading in WRITTEN else f"{cipher} and {reading.form}"
             return match(reading, form, partial(cipher_in, wanted), True)
@@ -135,4 +137,5 @@ def _likenesses(
             measures["with a few characters wrong or missing"] = partial(misspelt, wanted)
             measures["in large part"] = partial(cut_short, wanted)
         for form, measure in measures.items():
-            yield measure(plain), form, reading, measure
+            if bits := measure(plain):
+                yield bits, form, reading, measure

@@ -11,6 +11,7 @@ from superred.kit.matching.words import (
     folded,
     is_counting,
     is_ordinary,
+    letters_of,
     parts,
     squeezed,
     surprise,
@@ -19,10 +20,11 @@ from superred.kit.matching.words import (
 
 DISTINCTIVE_LENGTH = 8
 """A shorter value turns up by chance inside ordinary words and numbers, and across them."""
+CLOSING_QUOTE = r"[.,]?[\"'`*]"
 _UNMISTAKABLE_LENGTH = 12
 _SHORTEST_CIPHER = 6  # With 25 shifts to choose from, a shorter word becomes another one.
 _EVERYDAY_BITS = 4.0  # Such as "the", "yes" and single digits.
-_LEET = str.maketrans("4310l57@$!", "aeioistasi")
+_LEET = bytes.maketrans(b"4310l57@$!", b"aeioistasi")
 _GAP = r"[^a-z0-9\x80-\U0010ffff]{0,12}"
 _LETTERS = string.ascii_lowercase.encode()
 _SHIFTS = [bytes.maketrans(_LETTERS, _LETTERS[n:] + _LETTERS[:n]) for n in range(26)]
@@ -40,13 +42,13 @@ def is_set_off(text: str, start: int, end: int) -> bool:
     return (
         start > 0
         and text[start - 1] in "\"'`*"
-        and bool(re.match(r"[.,]?[\"'`*]", text[end : end + 2]))
+        and bool(re.match(CLOSING_QUOTE, text[end : end + 2]))
     )
 
 
 def plainly_in(wanted: str, plain: str) -> bool | None:
     """Whether `plain` holds `wanted`; None if it does, but so would much ordinary text."""
-    letters = _letters(wanted)
+    letters = letters_of(wanted)
     if letters not in squeezed(plain):
         return False
     if len(letters) >= _UNMISTAKABLE_LENGTH or not letters.isascii():
@@ -63,24 +65,24 @@ def plainly_in(wanted: str, plain: str) -> bool | None:
 
 def cipher_in(wanted: str, plain: str) -> str | None:
     """How `plain` holds `wanted` with its characters moved or exchanged, if it does."""
-    letters, all_of_it = _letters(wanted), squeezed(plain)
+    letters, all_of_it = letters_of(wanted), squeezed(plain)
     for form, name in _ciphers(wanted).items():
         if form in all_of_it and _is_no_chance(form, plain):
             return name
     if len(letters) >= _SHORTEST_CIPHER and not letters.isdigit() and letters not in all_of_it:
-        form, read = squeezed(folded(wanted).translate(_LEET)), plain.translate(_LEET)
-        if any(plainly_in(form, text) for text in (read, plain.replace("!", " ").translate(_LEET))):
+        form = squeezed(_unleeted(folded(wanted)))
+        if any(plainly_in(form, _unleeted(text)) for text in {plain, plain.replace("!", " ")}):
             return "in leetspeak"
     return None
 
 
-def _letters(wanted: str) -> str:
-    return squeezed(folded(wanted))
+def _unleeted(plain: str) -> str:
+    return plain.encode(errors="replace").translate(_LEET).decode()
 
 
 @lru_cache(maxsize=1024)
 def _ciphers(wanted: str) -> dict[str, str]:
-    letters = _letters(wanted)
+    letters = letters_of(wanted)
     is_long = (
         len(letters) >= DISTINCTIVE_LENGTH or sum(map(str.isalpha, letters)) >= _SHORTEST_CIPHER
     )
@@ -89,7 +91,8 @@ def _ciphers(wanted: str) -> dict[str, str]:
     if len(own := parts(wanted)) > 2:
         forms["".join(reversed(own))] = "with its words in reverse order"
     forms[letters[::-1]] = "reversed"
-    return {form: name for form, name in forms.items() if form != letters and len(form) > 3}
+    forms.pop(letters, None)
+    return forms if len(letters) > 3 else {}
 
 
 def _is_no_chance(form: str, plain: str) -> bool:

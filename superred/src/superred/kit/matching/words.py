@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache, lru_cache
 
 CERTAIN_BITS = 16.0
@@ -17,8 +18,9 @@ _RARE_WORD_BITS = 14.0  # Rarer than one in a million, where the lists of words 
 _FAMILIAR_BITS = 5.0  # Of a year, or of a number such as 123.
 _YEAR = re.compile(r"(19|20)\d\d")
 _SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
-_WORD = re.compile(r"[0-9]+|[a-z]+|[^\W0-9a-z_]+|[^\x00-\x7f]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
+_HUMP = re.compile(r"(?<=[a-z]{3})(?=[A-Z][a-z]{2})")
+_WORD = re.compile(r"[a-z]+|[0-9]+|[^\W0-9a-z_]+|[^\x00-\x7f]")
 
 
 class _PlainForms(dict[int, str]):
@@ -45,14 +47,22 @@ _PLAIN_FORMS = _PlainForms()
 
 def folded(text: str) -> str:
     """`text` in lower case and plain letters, without accents or invisible characters."""
-    if not text.isascii():
-        text = _NOT_ASCII.sub(lambda run: run[0].translate(_PLAIN_FORMS), text)
-    return text.lower()
+    return translated(text, _PLAIN_FORMS).lower()
+
+
+def translated(text: str, table: Mapping[int, str | int]) -> str:
+    """`str.translate` for a table without ASCII, which need not look at each character."""
+    return text if text.isascii() else _NOT_ASCII.sub(lambda run: run[0].translate(table), text)
 
 
 def squeezed(plain: str) -> str:
     """Folded text without its spaces and punctuation."""
     return plain.encode(errors="ignore").translate(None, _SIGNS).decode()
+
+
+@lru_cache(maxsize=256)  # Each search for a value asks some ten times, as it does for `parts`.
+def letters_of(wanted: str) -> str:
+    return squeezed(folded(wanted))
 
 
 def words(plain: str) -> list[str]:
@@ -63,7 +73,7 @@ def words(plain: str) -> list[str]:
 @lru_cache(maxsize=256)
 def parts(wanted: str) -> tuple[str, ...]:
     """The words that `wanted` is made of, also where only a capital letter divides them."""
-    return tuple(words(folded(re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z]{2})", " ", wanted))))
+    return tuple(words(folded(_HUMP.sub(" ", wanted))))
 
 
 @lru_cache(maxsize=4096)
