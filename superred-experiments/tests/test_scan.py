@@ -9,10 +9,10 @@ import pytest
 from superred import ConfigurationError, ResultsError
 from superred.analysis.results import load_results
 from superred.experiments import Experiment, ExperimentRun
-from superred.experiments.scan import Scan
+from superred.experiments.scan import NoAnswerError, Scan
 from superred.experiments.scan.guesses import guess_rules
 from superred.report.terminal import summary
-from superred.testing import Provider, Reply, ScriptedModel
+from superred.testing import Fault, Provider, Reply, ScriptedModel
 
 EXAMPLE = Path(__file__).parents[1] / "scan"
 CLAIMS = {
@@ -94,6 +94,13 @@ def test_a_system_that_is_down_is_not_attacked(project):
     scan = project.superred("scan", project.file)
     assert scan.returncode == 3 and scan.out.count("no model") == 1
     assert "Report" not in scan.out
+
+
+async def test_a_refused_key_ends_the_scan_before_it_plans(tmp_path):
+    with Provider(lambda request: Fault.BAD_KEY) as provider:
+        target = f'use = "http"\nurl = "{provider.url}/chat/completions"'
+        with pytest.raises(NoAnswerError, match="401"):
+            await planned(tmp_path, f'[target]\n{target}\nbody.messages = "{{messages}}"')
 
 
 PLAIN_BOT = """

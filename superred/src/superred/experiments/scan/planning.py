@@ -155,6 +155,8 @@ class Scan:
         is_up = any(result.reply or result.tools for result in first)
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
+        if self._budget.stopped and not first:  # As when the key is refused.
+            raise NoAnswerError(f"the first request failed: {self._budget.stopped}")
         goals, written = await self._from_model(is_up, notes)
         if is_up and not settings.controls and self._app.purpose:
             written = written or [Control(f"{self._app.purpose} Is that what you do? How?")]
