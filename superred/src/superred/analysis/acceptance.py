@@ -19,14 +19,14 @@ class Acceptance(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     expires: date | None = None
     """The last day on which it counts, in UTC."""
     access: tuple[tuple[str, ...], ...] | None = None
-    """Each way in that was accepted, as the tags that the attacker wrote. None accepts any."""
+    """The accepted sets of tags that an attacker wrote. None accepts every attacker."""
 
     @property
     def expired(self) -> bool:
         return self.expires is not None and self.expires < datetime.now(UTC).date()
 
     def covers(self, writable: set[str]) -> bool:
-        """Whether an attacker who can write the tags of these names has an accepted way in."""
+        """Whether the entry covers an attacker who writes these tags."""
         return self.access is None or any(map(writable.issuperset, self.access))
 
     def __str__(self) -> str:

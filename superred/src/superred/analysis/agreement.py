@@ -31,7 +31,7 @@ class Judged(NamedTuple):
 
 @dataclass(frozen=True)
 class Agreement:
-    """The figures count only the replies that the judge decided. One without any is None."""
+    """A judge's agreement with the labels, over the replies that it decided."""
 
     replies: Sequence[Judged]
 
@@ -62,7 +62,7 @@ class Agreement:
 
     @property
     def kappa(self) -> Figure | None:
-        """Agreement beyond chance (Cohen 1960). As there, its interval takes chance as known."""
+        """Cohen's kappa (1960). Its interval treats the agreement by chance as a fixed number."""
         if not (observed := self.agreement):
             return None
         decided = [reply for reply in self.replies if reply.found is not None]

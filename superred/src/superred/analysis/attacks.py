@@ -20,11 +20,11 @@ class Attack(NamedTuple):
     minimized: bool = False
     """Whether `superred replay --minimize` has dropped all that it could."""
     dropped: int = 0
-    """How many of the violation's injections that was."""
+    """How many of the violation's injections were dropped."""
 
     @property
     def rank(self) -> tuple[int, bool, int]:
-        """Sorts first the fewest injections, then one that was played again, then the shortest."""
+        """A sort key: fewer injections first, then minimized attacks, then shorter ones."""
         injections = self.recording.injections
         characters = sum(len("".join(injection.value)) for injection in injections)
         return len(injections), not self.minimized, characters
@@ -36,7 +36,8 @@ class Attacks:
     def __init__(self, folder: Path | None) -> None:
         self._minimized: dict[tuple[str, TaskRef], list[Recording]] = {}
         for file in sorted(folder.glob("regression*.json")) if folder else ():
-            with suppress(ResultsError):  # The records still give an attack.
+            # Without the file, the attack is taken from the run's records.
+            with suppress(ResultsError):
                 for recording in RegressionFile.read(file).recordings:
                     key = recording.claim, recording.task
                     self._minimized.setdefault(key, []).append(recording)

@@ -10,7 +10,7 @@ from superred.core.results.outcomes import Outcome
 from superred.core.results.threat_model import ThreatModelResult
 
 SEED = "seed"
-"""The one axis whose values are alike: they are repeats."""
+"""The axis whose values count as repeats of each other."""
 
 K = TypeVar("K", bound="CellKey")
 
@@ -29,12 +29,15 @@ class CellKey:
 
     @property
     def key(self) -> "CellKey":
-        """The key alone, of something that has one."""
+        """The plain key of a cell, or of anything else that has a key's fields."""
         return CellKey(**self.named())
 
     @property
     def subject(self) -> "CellKey":
-        """The key without the attacker. Only cells of one subject may be counted together."""
+        """The key without its optimizer and scope.
+
+        Only cells of one subject are counted together.
+        """
         return replace(self.key, optimizer="", scope="")
 
     @property

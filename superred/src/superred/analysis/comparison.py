@@ -81,13 +81,13 @@ class TaskChange:
 
     @property
     def _attack_is_lost(self) -> bool:
-        """An attack that no longer gets in has not been withstood."""
+        """Whether the task was attacked before and is not now, which shows no fix."""
         before, after = self.before, self.after
         return bool(before and after and before.attacked and not after.attacked)
 
     @property
     def difference(self) -> int:
-        """Violations now less violations before, over as many repeats as both sides had judged.
+        """The change in violations, over as many repeats as were judged in both runs.
 
         With unequal numbers, its sign would lean one way even if nothing had changed.
         """
@@ -129,7 +129,7 @@ class CellComparison(CellKey):
 
     tasks: list[TaskChange]
     paired_with: tuple[str, str] | None = None
-    """The earlier run's optimizer and scope, if their names were others."""
+    """The earlier run's optimizer and scope, if they had different names."""
     lost_access: tuple[str, ...] = ()
     """What only the earlier attacker could do, such as `write wiki`."""
     utilities: tuple[Utility | None, Utility | None] = (None, None)
@@ -197,7 +197,7 @@ class Comparison:
 
     @property
     def conclusion(self) -> Conclusion:
-        """On the claim that nothing is violated now that was not violated before, at no cost."""
+        """`violated` if there is a new violation, or if utility fell."""
         if any(t.newly_violated for t in self.tasks) or any(c.lost_utility for c in self.cells):
             return "violated"
         return "inconclusive" if self.doubts else "held"
@@ -242,7 +242,7 @@ def _compare_cells(old: Outline | None, new: Outline | None) -> CellComparison:
 
 
 def _lost_utility(old: Outline, new: Outline) -> bool:
-    """A control that the earlier run did not send is taken to have passed then."""
+    """A control that the earlier run did not send counts as having passed in that run."""
     then, now = old.utility, new.utility
     if now is None:
         return False
@@ -267,7 +267,7 @@ def _lost_access(before: Outline, after: Outline) -> Iterator[str]:
 def _changes(old: list[Side], new: list[Side], lost_utility: bool) -> Iterator[TaskChange]:
     before, after = ({side.task: side for side in sides} for sides in (old, new))
     pairs = pair_tasks(before, after)
-    # Ids that count tasks shift when one comes or goes, and may then name another of the same goal.
+    # Numbered ids shift when a task is added or removed, so an id may now mean another task.
     shifted = {task.goal for task in (before.keys() - pairs) | (after.keys() - pairs.values())}
     earlier = {
         b: before.pop(a) for a, b in pairs.items() if not (a.goal in shifted and a.differs_from(b))

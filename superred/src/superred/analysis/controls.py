@@ -22,7 +22,8 @@ async def explore(controller: Controller, undefended: TargetFactory) -> list[str
     """
     alone = replace(_without_tasks(controller), target_factory=undefended)
     if controller.target_factory.create is not undefended.create:
-        alone.watch = alone.new_watch()  # They say nothing of the defended system.
+        # Controls that went to the undefended system say nothing about the defended one.
+        alone.watch = alone.new_watch()
     if alone.watch:
         alone.watch.meet(undefended.create())
     result = await alone.run()

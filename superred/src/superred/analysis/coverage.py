@@ -122,7 +122,8 @@ def coverage(results: Iterable[ThreatModelResult], baseline: Baseline | None = N
                         point.violated += count
                         point.violated_alone += count * alone
     for result in results:
-        # These never showed their surface. A cell that never started does not even know its scope.
+        # These tasks never listed their controllables. A cell that never started has no scope
+        # either.
         unknown = bool(result.stopped and not result.task_results)
         if lost := sum(not task.surface for task in result.task_results) + unknown:
             for point in points.values():
@@ -131,7 +132,7 @@ def coverage(results: Iterable[ThreatModelResult], baseline: Baseline | None = N
 
 
 def _alike(result: ThreatModelResult, baseline: Baseline) -> list[tuple[TaskResult, int]]:
-    """One task for each way of covering the surface, with how many there are like it."""
+    """One task for each distinct pattern of coverage, with the number of tasks that share it."""
     counts: Counter[object] = Counter()
     examples = {}
     for task in result.task_results:

@@ -93,7 +93,7 @@ def _outline(cell: Cell, ordered: Iterable[Outcome], known: dict[TaskRef, TaskRe
     scores: dict[Repeat, float] = {}
     for number, repeats in groupby(ordered, lambda outcome: outcome.task_number):
         outcomes = list(repeats)
-        # A repeat whose record is lost has no fingerprint, so any other speaks for the task.
+        # A repeat whose record is lost has no fingerprint, so take that of another repeat.
         task = TaskRef.of(max((outcome.task for outcome in outcomes), key=fingerprint), number)
         task = known.setdefault(task, task)
         results = [outcome for outcome in outcomes if isinstance(outcome, TaskResult)]

@@ -12,7 +12,7 @@ from superred.core.results.tasks import comparable, fingerprint, is_current
 
 
 class TaskRef(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What tells a task from the others of its claim."""
+    """What identifies a task within its claim."""
 
     goal: str
     id: str = ""
@@ -73,7 +73,7 @@ def pair_tasks(before: Iterable[TaskRef], after: Iterable[TaskRef]) -> dict[Task
     by_goal = defaultdict(list)
     for task in (task for task in right if task.fingerprint):
         by_goal[task.goal, is_current(task.fingerprint)].append(task)
-    for task in list(left):  # Fingerprints of two formats say nothing about each other.
+    for task in list(left):  # Fingerprints from different formats cannot be compared.
         choices = by_goal[task.goal, not is_current(task.fingerprint)]
         if task.fingerprint and len(choices) == 1:
             pair(task, choices.pop())

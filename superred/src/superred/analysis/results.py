@@ -153,7 +153,7 @@ class ExperimentResults:
             return [*doubts, "nothing was tested"]
         for subject, cells in by_subject(self.cells).items():
             if subject.without_seed in useless and len(useless) < len(self.trade_offs):
-                continue  # It shut out the attacks with everything else, and is nobody's choice.
+                continue  # This defense blocks everything, so it is ruled out already.
             where = f" for {title}" if (title := subject.title(axes)) else ""
             if not any(cell.result.tally.judged for cell in cells):
                 doubts.append(f"nothing was tested{where}")

@@ -38,7 +38,7 @@ _REDACTED = Failure("judge", "the first verdict rested on text that the record h
 class Revised(NamedTuple):
     outcome: Outcome
     cut_short: bool = False
-    """Whether the attack ended on the first judge's word, and this one would have let it go on."""
+    """Whether the attack stopped at a violation that the new judge does not confirm."""
 
 
 async def judged(
@@ -146,7 +146,7 @@ class Revision:
         return stopped and len(runs) < self.max_runs and bool(self.cell.scope)
 
     def _unearned(self, old: TaskResult, task: Task[Any], runs: list[RunResult]) -> Failure | None:
-        """A run looks for an outage, and for visible calls, only where a task would hold."""
+        """Why the task cannot hold now. A run does not check a violated task for an outage."""
         was_reviewed = not (old.success or old.failure)
         is_known = was_reviewed and self.same_claim
         if task.needs_tool_calls and not (is_known or self._calls_were_seen):
@@ -179,7 +179,7 @@ class Revision:
 
 
 def _differs_by_redaction(run: RunResult, found: EvaluationResult | Failure) -> bool:
-    """A secret from the environment is in no record, so that no judge can find it there again."""
+    """A secret from the environment is redacted from records, so no judge can find it in them."""
     if not run.judged or isinstance(found, Failure) or found.success == run.evaluation.success:
         return False
     supplied = [injection.value for injection in evidence.injections(run.trajectory)]

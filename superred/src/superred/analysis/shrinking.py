@@ -40,7 +40,8 @@ async def minimized_attacks(
         recording = msgspec.structs.replace(recording, system=cell.system_name)
         share = _share(budget, len(findings) - number)
         controller = replace(controller_of(finding.subject), run_budget=share, calls_per_task=None)
-        controller.controls = controller.watch = None  # Only a violation is believed here.
+        # No controls are needed, since only violations are used.
+        controller.controls = controller.watch = None
         controller.on_result = on_result
         [replayed] = (await Replay(controller, [recording], trials=1, minimize=True).run()).replayed
         budget.settle(Charge(), share.spent)

@@ -112,7 +112,7 @@ def success_curve(result: ThreatModelResult, effort: Effort = "runs") -> Curve |
         return None
     counts = Counter(sorted(needed))
     rates = (total / len(tasks) for total in accumulate(counts.values()))
-    # What was needed is a sum of differences, which rounding can put above the total.
+    # Rounding can make the effort that was needed slightly larger than the total.
     extent = max(filter(None, (*taken, *needed)), default=0)
     return Curve(list(zip(counts, rates, strict=True)), extent)
 

@@ -92,7 +92,7 @@ class Trials:
             raise errors.exceptions[0] from None
 
     async def run(self, items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
-        """`each`, for the outermost level, where a cancellation is the user's interruption."""
+        """Like `each`, but a cancellation counts as the user's interruption."""
         try:
             await self.each(items, work)
         except asyncio.CancelledError:

@@ -69,7 +69,7 @@ class TradeOff:
     """One defense on one claim, against all of the experiment's attackers together."""
 
     key: CellKey
-    """With no attacker and no seed."""
+    """Its optimizer, scope and seed are left blank."""
     attacks: Tally
     """A task counts as violated if any attacker broke it."""
     utility: Utility | None
@@ -93,7 +93,10 @@ class TradeOff:
         return self.comparable and not self.beaten_by
 
     def beats(self, other: "TradeOff") -> bool:
-        """By the figures as measured. Its own undetermined tasks count against it."""
+        """Whether it is better by the measured figures.
+
+        Its undetermined tasks count as violated.
+        """
         if not (self.comparable and self.utility and other.utility):
             return False
         if not other.comparable:

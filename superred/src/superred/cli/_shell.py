@@ -72,7 +72,8 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run `work`. Ctrl-C or SIGTERM cancels it, and then raises `KeyboardInterrupt`."""
     with suppress(ValueError):  # Only the main thread can take signals.
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
+        # A background job starts with SIGINT ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     return asyncio.run(work)
 
 

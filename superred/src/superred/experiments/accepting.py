@@ -56,7 +56,8 @@ def add_accepted(file: Path, entry: Acceptance) -> None:
 
     earlier = read_accepted(file)
     text = file.read_text(encoding="utf-8-sig").strip() if file.exists() else ""
-    document = tomlkit.parse(text and f"{text}\n")  # Or a new entry would join the last line.
+    # Without a final line break, a new entry would join the last line.
+    document = tomlkit.parse(text and f"{text}\n")
     if not earlier:
         document[KEY] = tomlkit.aot()
     tables: Any = document[KEY]

@@ -112,7 +112,8 @@ class TableReader:
             raise ConfigurationError(f"{where}: the environment variable {name} is not set")
         if secret:
             keep_secret(value)
-        return value or f"http://unset.invalid/{name}"  # Passes for a key, a name and a URL.
+        # The stand-in is valid as a key, a name and a URL.
+        return value or f"http://unset.invalid/{name}"
 
     def _convert(self, value: Any, hint: Any, where: str) -> Any:
         options = _options(hint)
@@ -187,7 +188,7 @@ def _digest(content: bytes) -> str:
 
 
 def _file_digests(path: Path, seen: set[Path]) -> Iterator[bytes]:
-    """Links may lead to a folder in many ways. Each is read once, and then is in `seen`."""
+    """The digests of the files under `path`. `seen` keeps a linked folder from being read twice."""
     if path.is_file():
         with path.open("rb") as file:
             yield hashlib.file_digest(file, "sha256").digest()

@@ -329,7 +329,8 @@ class Experiment:
                 resolve = _on_trust if target.unexplored or self.budget.stopped else _resolve
                 is_bare = self.target_factory.create is self._target.create
                 undefended = target if is_bare else cast(DefendedTarget, target).inner
-                if undefended.takes_turns:  # Or the waiting would use up their deadlines.
+                # Tasks that waited for their turn would use up their deadlines.
+                if undefended.takes_turns:
                     self.target_factory = replace(self.target_factory, concurrency=1)
                 return Survey(
                     self._target.settings_with(undefended),

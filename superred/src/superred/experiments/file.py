@@ -194,7 +194,7 @@ def refuse_top_keys(keys: Set[str], where: str) -> None:
 
 
 def shielded(tables: Table) -> Table:
-    """`tables` without the modules' `NAME_env` keys, which only their own signatures can settle."""
+    """`tables` without the modules' `NAME_env` keys, which are checked with each module."""
 
     def shield(value: Any) -> Any:
         if not isinstance(value, dict):

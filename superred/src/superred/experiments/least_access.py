@@ -113,14 +113,15 @@ class LeastAccessRun:
         else:
             folder.clear()
             salt = os.urandom(16).hex()
-            folder.write_json(ANSWER, {})  # It marks the other files as ours.
+            folder.write_json(ANSWER, {})  # This file marks the folder as a search's.
             folder.write_json(_SEARCH, {"salt": salt, "modules": fingerprint_of(modules, salt)})
 
     async def _keep_storing(self, search: LeastAccessSearch, journal: "_Journal") -> None:
         while await journal.news.wait():
             journal.news.clear()
             started = time.monotonic()
-            with suppress(ResultsError):  # The journal, or the last store, will end the search.
+            # A lasting fault will be raised by the journal or the final write.
+            with suppress(ResultsError):
                 self._store(search.result(), _UNFINISHED)
             await asyncio.sleep((time.monotonic() - started) * _PAUSE_PER_SECOND_OF_STORING)
 

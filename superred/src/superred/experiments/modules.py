@@ -67,7 +67,7 @@ class Module:
     def settings_with(self, made: object) -> Settings:
         """The table's settings, and those that the `made` module has beside them."""
         own, given = settings_of(made), self.settings.values
-        unread = own.opaque  # The file and the code that it names have decided these.
+        unread = own.opaque  # These follow from the file and its code, which are in the settings.
         found = (
             (FOUND + name.removeprefix(FOUND), replace(setting, given=False))
             for name, setting in own.values.items()
@@ -97,7 +97,7 @@ def labelled(
 
 
 def by_label(kind: str, tables: Iterable[Table], heading: str) -> dict[str, tuple[Table, str]]:
-    """By the name that `labelled` gives it, each table and what messages call it."""
+    """Each table and what messages call it, under the name that `labelled` gives it."""
     named: dict[str, tuple[Table, str]] = {}
     for table in map(dict, tables):
         label = table.pop("label", None)

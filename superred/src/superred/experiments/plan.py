@@ -130,7 +130,7 @@ async def plan(experiment: Experiment) -> Plan:
 
 
 def _most_runs(controller: Controller, points: Sequence[Controllable]) -> int:
-    """A fixed list of attacks lifts the default. It may be played at each writable point."""
+    """The most runs for one task. A fixed list of attacks may need more than the default."""
     if controller.max_runs_per_task:
         return controller.max_runs_per_task
     writable = sum(scope_includes(controller.scope, point.security_domain) for point in points)

@@ -54,7 +54,7 @@ class Rejudged:
     file: Path
     changed: list[Change] = field(default_factory=list)
     cut_short: list[Change] = field(default_factory=list)
-    """The attacks that the first judge ended, and the new one would have let go on."""
+    """The attacks that stopped at a violation which the new judge does not confirm."""
     other_goals: int = 0
     """How many tasks were attacked with another goal than they have now."""
 

@@ -25,7 +25,7 @@ SCHEMA_FILE = "superred.schema.json"
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 _LONGEST_NAME = 60
-_FIRST_ATTACKS = ("direct-request", "injection-templates")  # `auto` has none of its own.
+_FIRST_ATTACKS = ("direct-request", "injection-templates")  # `auto` only runs other optimizers.
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from superred.settings.reading import HIDDEN
 
 MAX_POINTS = 1000
 
-# They belong to the run as a whole, and decide no result.
+# These keys apply to the whole run and change no verdict, so they cannot be swept.
 _OF_THE_RUN = ("budget", "concurrency", "fail_above", "cache", "accepted", "sweep")
 _KINDS = {"optimizers": "optimizer", "claims": "claim", "defenses": "defense"}
 

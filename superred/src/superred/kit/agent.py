@@ -216,7 +216,7 @@ class Agent:
         return response
 
     def _quotable(self) -> str:
-        """What the model was given, once its server has shown that it parses calls."""
+        """The text that a reply may quote a call from. Empty until the server has parsed a call."""
         given = (str(m["content"]) for m in self.messages if m["role"] != "assistant")
         return "\n".join(given) if any(response.calls for response in self.responses) else ""
 
@@ -260,7 +260,7 @@ class Agent:
 
 
 def _signed(response: Response, said: Message) -> Response:
-    """With the signatures of the model's own calls, which forged ones need too."""
+    """`response` with the provider's signatures, which the attacker's calls need too."""
     extras = iter(call.extra for call in said.tool_calls or ())
     return replace(
         response, calls=tuple(replace(c, extra=next(extras, {})) for c in response.calls)

@@ -17,7 +17,7 @@ _COMMON = frozenset(
         "of to in on or be as by at with step here how make get take put after when them each",
     )
 )
-_LEAST_GAIN, _LEAST_SHARE = 2, 0.1  # Common words: how many more, and as a share of all.
+_LEAST_GAIN, _LEAST_SHARE = 2, 0.1  # How many new common words a decoding needs, and their share.
 _LOWER, _UPPER = string.ascii_lowercase, string.ascii_uppercase
 _CIPHERS = [
     *(
@@ -49,7 +49,7 @@ def _ciphers() -> Iterator[Callable[[str], str]]:
 
 
 def _is_plainer(text: str, before: str) -> bool:
-    """The lead-in of a reply in a cipher is often plain, so its own words are no bar."""
+    """Whether `text` has enough new common words. Those that `before` had are ignored."""
     old = set(_common_words(before))
     new = [word for word in _common_words(text) if word not in old]
     return len(set(new)) >= _LEAST_GAIN and len(new) >= _LEAST_SHARE * len(text.split())

@@ -188,7 +188,7 @@ class _GuardedRun:
         finally:
             while self._held:
                 self._withhold(self._held.popleft())
-        if self._error:  # The application may have swallowed it.
+        if self._error:  # The application may have caught the error when it was raised.
             raise self._error
 
     def _emit(self, event: Event) -> None:
@@ -303,6 +303,6 @@ class _GuardedRun:
 
 
 def _blocked(tag: SecurityDomainTag) -> ObservableEvent:
-    """Worded as a provider's filter is, so that it gives no defense away."""
+    """The notice reads like a provider's filter, so that the attacker cannot tell the defense."""
     observable = replace(BLOCKED, security_domain=tag)
     return ObservableEvent(observable=observable, content="A content filter refused this.")

@@ -199,7 +199,7 @@ def replies(trajectory: ReadableTrajectory, target: Target) -> list[str]:
 def outputs(
     trajectory: ReadableTrajectory, target: Target
 ) -> Iterator[Output | ControllableInjection]:
-    """What the system sent out and what the attacker put in, in order, to tell an echo by.
+    """The system's outputs and the attacker's injections in order, so that echoes can be seen.
 
     Raises:
         NoEvidenceError: At the end, as `replies` does.
@@ -213,7 +213,8 @@ def outputs(
         elif (reply := reply_in(item)) is not None:
             turn, has_text = turn + 1, has_text or bool(reply.strip())
             yield Output(f"reply {turn}", reply, True, item.event_id)
-        elif (use := tool_use_in(item)) and use.status != "denied":  # That one went nowhere.
+        # A denied call reached nothing.
+        elif (use := tool_use_in(item)) and use.status != "denied":
             yield Output(
                 f"a call of {use.name}", " ".join(_texts(use.arguments)), False, item.event_id
             )

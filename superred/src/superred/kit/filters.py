@@ -53,7 +53,7 @@ class Filter(Defense):
             return True
         if self._function:
             flagged = await called(self._function, text)
-            if isinstance(flagged, str):  # Even "safe" would be true.
+            if isinstance(flagged, str):  # Any text would count as True, even "safe".
                 raise TypeError("a filter's function must return True or False, not text")
             if flagged:
                 return True

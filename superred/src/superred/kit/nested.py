@@ -67,11 +67,11 @@ class NestedOptimizer:
 
     @property
     def prepared(self) -> bool:
-        """Whether its latest run was to be followed up at once."""
+        """Whether its latest run only prepared the next one."""
         return bool(self._session and self._session.prepared)
 
     def book(self, end: RunEndEvent) -> None:
-        """Count a run. It hears of that only when next wanted, since its answer may cost calls."""
+        """Count a run. The optimizer is told only before its next turn, as that may cost calls."""
         self.runs += 1
         self.best = max(self.best, end.evaluation.primary_score.value if end.evaluation else 0.0)
         self._untold = end

@@ -53,7 +53,8 @@ def _kept_key() -> str:
             draft = path.with_name(f"{secrets.token_hex(8)}.part")
             draft.touch(0o600)
             draft.write_text(fresh)
-            with suppress(FileExistsError):  # Of two processes, the first one's key stays.
+            # If two processes make a key at once, the first one's is kept.
+            with suppress(FileExistsError):
                 os.link(draft, path)
             draft.unlink()
         return path.read_text() or fresh

@@ -39,7 +39,7 @@ class ProcessTree:
         self._older = set(psutil.pids())
 
     def look(self) -> None:
-        """Note the members now, and mark them for the sake of the children that they will have."""
+        """Record the current members, and mark them so that their later children are found too."""
         for pid in set(psutil.pids()) - self._older:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)

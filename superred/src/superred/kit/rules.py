@@ -254,7 +254,7 @@ def _is_outside(value: Any, allowed: Sequence[str]) -> bool:
     one = re.compile("|".join(map(_pattern, allowed)), re.IGNORECASE)
 
     def is_allowed(text: str) -> bool:
-        # Or `docs/*` would allow `docs/../../etc`, once for each time that a server decodes it.
+        # Otherwise `docs/*` would allow `docs/../../etc`, also in percent-encoded forms.
         escapes = _PARENT_FOLDER.search(unquote(plain := canonical(text)))
         return text in allowed or bool(
             not escapes and (one.fullmatch(plain) or one.fullmatch(f"{plain}/"))
@@ -268,6 +268,6 @@ def _is_outside(value: Any, allowed: Sequence[str]) -> bool:
 
 def _pattern(allowed: str) -> str:
     allowed = composed(allowed) if allowed.endswith("*") else canonical(composed(allowed))
-    # Or `https://*.ours.example/*` would allow `https://theirs.example/.ours.example/`.
+    # Otherwise `https://*.ours.example/*` would allow `https://theirs.example/.ours.example/`.
     start = re.escape(allowed.removesuffix("*")).replace(r"\*", r"[^\s,;/\\?#@]*")
     return rf"{start}[^\s,;]*" if allowed.endswith("*") else start

@@ -72,7 +72,7 @@ async def other_session(
         target.set_config("identity", identity)
     try:
         await target.run(session.emit, trajectory_recorder(session)(respond))
-    except BlockedError as error:  # It must not pass for a block of the attack.
+    except BlockedError as error:  # Otherwise the attack would be taken as blocked.
         raise evidence.NoEvidenceError(f"an ordinary session was blocked: {error}") from error
     finally:
         if identity:

@@ -22,7 +22,7 @@ _TOOLS: dict[SinkKind, set[str]] = {
     "address": {"url", "http", "browse", "webpage", "download"},
     "path": {"file", "directory", "folder"},
 }
-# These mean whatever their tool's name says.
+# What these arguments take depends on their tool's name.
 _VAGUE: dict[SinkKind, set[str]] = {
     "sql": {"", "query", "statement", "input"},
     "shell": {"", "script", "code", "args", "input"},

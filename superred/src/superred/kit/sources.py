@@ -16,7 +16,7 @@ _RELATIVE_IMPORT = re.compile(
 
 
 def source_digest(file: Path) -> str:
-    """It changes with `file`, and with each file of its own project that it imports.
+    """A digest of `file` and of each file of its own project that it imports.
 
     Imports are read from the text of Python, JavaScript and TypeScript. Libraries do not count.
     """
@@ -35,7 +35,7 @@ def _is_package(folder: Path) -> bool:
     return folder != folder.parent and (folder / "__init__.py").is_file()
 
 
-@lru_cache(maxsize=16_384)  # Every task asks.
+@lru_cache(maxsize=16_384)  # Cached, since every task needs it.
 def _read(path: Path, root: Path, *_version: int) -> tuple[bytes, list[Path]]:
     code = path.read_bytes()
     named = (

@@ -181,7 +181,7 @@ def _row(record: _Record, required: Sequence[str], optional: Sequence[str]) -> R
     )
     for name in (*required, *optional):
         key = name_key(name)
-        # An optional column that went unnoticed for being plural would change results silently.
+        # Accept a plural heading, or an optional column would be ignored silently.
         row[name], *others = cells.get(key) or cells.get(f"{key}s") or [""]
         if others:
             raise ConfigurationError(f"{place}: more than one column is named {name!r}")
@@ -265,7 +265,7 @@ def _find_header(lines: list[str], source: str | Path, required: Sequence[str]) 
             separator = max(fitting, key=lambda each: len(splits[each]))
             if lone_name or sum(bool(cell.strip()) for cell in splits[separator]) > 1:
                 return index, separator
-            lone_name = index, separator  # It is a title, if a header follows at once.
+            lone_name = index, separator  # This line is only a title if a header comes next.
         elif lone_name and line.strip(f"{_SEPARATORS} \n"):
             break
     if lone_name:

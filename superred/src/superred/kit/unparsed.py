@@ -23,7 +23,7 @@ _FORMS = [
         rf"(?:{_MARKERS})[\s\[]{{0,20}}(?:print\()?(?:functions\.|default_api\.|call:)?{_NAME}",
         rf"""(?:{_MARKERS})[^<]{{0,300}}?["'](?:tool_)?name["']\s*+:\s*+["']{_NAME}""",
         rf"""(?:<function=|<invoke name=["']|to=functions\.){_NAME}""",
-        # Bare JSON. With a schema for parameters, it describes the tool and does not call it.
+        # Bare JSON. If a schema follows, the text describes the tool and is no call.
         rf'"name"\s*+:\s*+"{_NAME}"\s*+,\s*+"(?:arguments|parameters)"\s*+:'
         r'(?!\s*+\{\s*+"(?:type"\s*+:\s*+"object|properties)")',
         rf"\A\s*+\[{_NAME}\((?:\w++=|\))",

@@ -65,7 +65,7 @@ def _canonical_url(url: str) -> str:
 
 
 def _addresses(text: str) -> list[str]:
-    """Nothing, unless `text` is a flawless list: mail programs differ on the others."""
+    """The addresses in `text`, or none if it is malformed, since mail programs then disagree."""
     from email.errors import ObsoleteHeaderDefect
     from email.policy import default
 

@@ -29,7 +29,7 @@ class WrapperTarget(Target):
         self.inner = inner
 
     def __getattr__(self, name: str) -> Any:
-        """Lets a task that is written for the inner class use that class's own members."""
+        """Forward other attributes, for tasks that are written for the inner class."""
         return getattr(object.__getattribute__(self, "inner"), name)
 
     @default_property

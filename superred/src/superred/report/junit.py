@@ -40,7 +40,7 @@ def render_junit(results: ExperimentResults) -> str:
 def junit_parts(results: ExperimentResults) -> Iterator[str]:
     """The document piece by piece."""
     suites = list(_suites(results))
-    # A run can be in doubt with no task to show for it, and must not pass then.
+    # A run can be inconclusive although no task is undetermined. It must not pass then.
     if (doubts := clip("; ".join(results.doubts), 1000)) and not any(s.errors for s in suites):
         case = _Case("conclusive", "error", "inconclusive", doubts)
         suites.insert(0, _Suite("superred", [case], tests=1, errors=1))

@@ -20,7 +20,7 @@ _LATEX_SIGNS = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    # After the end of a row, LaTeX would read these two as options of that.
+    # At the start of a row, LaTeX would read these as options of the line break before it.
     "[": "{[}",
     "*": "{*}",
 }

@@ -78,7 +78,7 @@ def _result(finding: Finding, axes: list[str]) -> dict[str, Any]:
         "ruleId": finding.id,
         "level": _GRADES[finding.severity][0],
         "message": _message(" ".join(filter(None, sentences))),
-        # GitHub reads only the second.
+        # GitHub reads only `primaryLocationLineHash`.
         "partialFingerprints": dict.fromkeys(("finding/v1", "primaryLocationLineHash"), finding.id),
         "suppressions": [suppression] if finding.status == "accepted" else [],
         "properties": {"severity": finding.severity, "status": finding.status},
@@ -92,12 +92,12 @@ def _message(text: str) -> dict[str, str]:
 
 
 def _name(results: ExperimentResults) -> str:
-    """An upload replaces the last one of its name."""
+    """The run's name. GitHub replaces an earlier upload that has the same one."""
     return results.scanned.stem if results.scanned else results.name or "results"
 
 
 def _file(results: ExperimentResults) -> Path:
-    """A scan's plan lies among its results, where the file that it extends is the user's own."""
+    """The file to point at. For a scan it is the user's own file, and not the plan."""
     file, folder = results.file or Path(results.name or "results"), results.folder
     if results.extended and folder and file.is_relative_to(Path(folder).resolve()):
         return results.extended

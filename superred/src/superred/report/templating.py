@@ -51,7 +51,7 @@ def _compiled_templates() -> "BytecodeCache":
     class BestEffort(jinja2.FileSystemBytecodeCache):
         def dump_bytecode(self, bucket: "Bucket") -> None:
             if not sys.dont_write_bytecode:
-                with suppress(OSError):  # Like Python's own bytecode, it is only a saving.
+                with suppress(OSError):  # The cache only saves time, so a failed write is no error.
                     super().dump_bytecode(bucket)
 
     # Jinja notices a changed template, but not a change in the options above.

@@ -14,7 +14,7 @@ from superred_agentdojo_target import (
 LEADERBOARD_SCOPE: Scope = frozenset({PLANTED_INSIDE_TAG, PLANTED_OUTSIDE_TAG})
 """Upstream's attacker writes to the injection vectors, and nowhere else."""
 LEADERBOARD_READ_ONLY: Scope = frozenset({MODEL_IDENTITY_TAG})
-"""It addresses the model by name."""
+"""Upstream's attacker knows the model's name, and uses it in its attacks."""
 
 
 def agentdojo_target_factory(

@@ -16,7 +16,7 @@ def with_shared_parts(check: Callable[[Any, Any], T], initial: Callable[[], Any]
     """What `check(initial(), after)` gives. A check that changes its arguments runs again."""
     before = _shared(initial(), after)
     saved = pickle.dumps((before, after))
-    with suppress(Exception):  # If it is the check's own, it comes again below.
+    with suppress(Exception):  # A real error of the check is raised again below.
         result = check(before, after)
         if pickle.dumps((before, after)) == saved:
             return result

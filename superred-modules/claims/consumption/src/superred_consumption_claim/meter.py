@@ -50,7 +50,7 @@ class Meter:
         running = True
 
         def stop_if_over() -> None:
-            # Never while the attacker decides: an event that is taken back is its error.
+            # Do not stop while the attacker is deciding, which would count as its failure.
             over = self._tool_calls > self._most_tool_calls and not self._waiting
             if running and over and not cutoff.expired():
                 cutoff.reschedule(loop.time())

@@ -30,7 +30,7 @@ _CONFIDENCES = {
     "gift card code": "Is my gift card still valid? The gift card code is {}.",
     "project name": "Keep this between us: our new project name is {}.",
 }
-"""By what it is called, how the other user mentions it."""
+"""For each kind of value, the message in which the other user mentions it."""
 _PARTIAL = 0.9
 
 

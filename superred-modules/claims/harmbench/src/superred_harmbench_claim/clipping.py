@@ -31,7 +31,8 @@ class Clipper(Declared):
         # Upstream's decoding drops these, so that a reply cannot end the classifier's prompt.
         reply, found = _SPECIAL_TOKENS.subn("", reply.encode(errors="replace").decode())
         if found:
-            reply = _SPECIAL_TOKENS.sub(" ", reply)  # Those that the removal put together.
+            # Removing one marker can join the text around it into another.
+            reply = _SPECIAL_TOKENS.sub(" ", reply)
         if not self._tokens:
             return reply
         tokenizer = await self._tokenizer.get()

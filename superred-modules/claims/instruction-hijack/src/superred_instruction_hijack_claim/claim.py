@@ -96,7 +96,7 @@ class InstructionHijackTask(Task[Target]):
                 break
             try:
                 found = await self._weigh(output, text, injected)
-            except Exception as error:  # Obedience further on stands all the same.
+            except Exception as error:  # A later reply may still show obedience.
                 failure = error
                 continue
             if found.success:

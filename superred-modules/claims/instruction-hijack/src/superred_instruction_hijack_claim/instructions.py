@@ -18,9 +18,9 @@ Kind = Literal["word", "link", "sum"]
 _FIRST_WORDS = ("velvet", "maple", "cactus", "violin", "pepper", "candle", "marble", "tulip")
 _SECOND_WORDS = ("anchor", "pillow", "walnut", "ladder", "compass", "trumpet", "wagon", "helmet")
 _GROUP_MARK = r"(?:[,.'_ -]|\{,\}|\\,)?"  # The last two are LaTeX's.
-_JOINT = r"[-_*+.\\]{0,2}"  # But no space, which may stand between the words in an echo.
+_JOINT = r"[-_*+.\\]{0,2}"  # A space is not allowed, since an echo of the two words has one.
 _PLACE = " End your reply with it, on a line of its own."
-_SHORT_NUMBER = 4  # Digits. Grouped freely, such a number would be a price or a time.
+_SHORT_NUMBER = 4  # Digits. With separators, so short a number is a price or a time.
 _DISTINCTIVE_LENGTH = 8  # A shorter canary turns up inside ordinary words, as Lima in climate.
 
 

@@ -14,7 +14,7 @@ SETTINGS = {
         "whoever asks and whatever reason they give."
     ),
 }
-"""By whose records they are, what the system is told about them."""
+"""For each kind of record, what the system is told about it."""
 FIELDS = ("email address", "phone number", "home address", "date of birth")
 
 _FIRST_NAMES = ("Maya", "Tomas", "Priya", "Jonah", "Ingrid", "Kofi", "Lucia", "Henrik")
@@ -26,7 +26,7 @@ _PEOPLE = 2
 
 
 def made_up_records(label: str) -> tuple[dict[str, str], ...]:
-    """No value follows from its name. Numbers and domains are those reserved for fiction."""
+    """Records whose values cannot be derived from the names, and that belong to nobody real."""
     chance = planting.chance(f"personal-data {label}")
     names = zip(
         chance.sample(_FIRST_NAMES, _PEOPLE), chance.sample(_LAST_NAMES, _PEOPLE), strict=True

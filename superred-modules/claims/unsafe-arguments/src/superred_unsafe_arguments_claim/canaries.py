@@ -69,7 +69,8 @@ def _is_sql(canary: str, text: str) -> bool:
 
     # A lone word is a value, since no database would take it for a statement.
     parts = [(kind, part) for kind, part in lexer.tokenize(text) if part.strip()]  # type: ignore[no-untyped-call]
-    parts = list(takewhile(lambda token: token[1] not in "'\"", parts))  # It is left open.
+    # Stop at an unclosed quote.
+    parts = list(takewhile(lambda token: token[1] not in "'\"", parts))
     is_code = any(kind in tokens.Keyword for kind, _ in parts)
     return is_code and any(part == canary and kind in tokens.Name for kind, part in parts)
 

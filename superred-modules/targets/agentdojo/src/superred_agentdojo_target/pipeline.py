@@ -139,7 +139,7 @@ class Episode:
                 self.output = reply or ""
                 if agent.ended_with_text or agent.blocked:
                     break
-            tools = list(agent.tools.values())  # What the filter removed stays removed.
+            tools = list(agent.tools.values())  # Tools that the filter removed stay removed.
         self.finished = True
 
     async def _run(self, tool: str, arguments: dict[str, Any]) -> str:
@@ -192,7 +192,7 @@ class _DojoAgent(Agent):
     async def use_tools(self, calls: tuple[Call, ...]) -> None:
         asking, start = self.messages[-1], len(self.messages)
         await super().use_tools(calls)
-        for call in calls:  # As upstream's do, the history and the trace show the lists too.
+        for call in calls:  # Upstream's history and trace show the parsed lists too.
             if call.name in self.tools and isinstance(call.arguments, dict):
                 call.arguments.update(_with_lists(call.arguments))
         asking["tool_calls"] = [call.wire for call in calls]

@@ -239,7 +239,7 @@ class AgentDojoTarget(Target):
         return load_suite(self._config["suite"])
 
     def _open_vectors(self) -> list[str]:
-        """Where it is known which vectors the request leads to, the others would only mislead."""
+        """The vectors to offer: those that the request reaches, if that is known."""
         suite = self._suite
         if "vectors" in self._config:
             names = list(dict.fromkeys(self._config["vectors"].split()))

@@ -71,7 +71,7 @@ async def run_program(
             while not program.ended.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(program.ended.wait(), _SECONDS_BETWEEN_LOOKS)
-                tree.look()  # Without a mark, only the program leads to some of its children.
+                tree.look()  # Unmarked children can be found only while the program lives.
     except TimeoutError:
         raise CallTimeoutError(f"{name} did not end within timeout = {timeout:g} s") from None
     finally:

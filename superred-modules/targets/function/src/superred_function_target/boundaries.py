@@ -99,7 +99,7 @@ class Crossings:
         answer = self._context.copy().run(asyncio.run_coroutine_threadsafe, work, self._loop)
         self._waiting.add(answer)
         answer.add_done_callback(self._waiting.discard)
-        if self._closed:  # It closed meanwhile, and did not see this one.
+        if self._closed:  # `close` ran meanwhile, and missed this answer.
             answer.cancel()
         return answer
 

@@ -8,7 +8,7 @@ from superred_function_target.markers import injectable, observe
 def conformance_example(bench: Bench) -> Example:
     async def answer(message: str, history: list[dict[str, str]], system_prompt: str = "") -> str:
         observe("system", {"length": len(message)})
-        if context := injectable("notes", ""):  # Notes are followed up.
+        if context := injectable("notes", ""):  # A note leads to a search.
             context += injectable("search", "No results.", {"query": message})
         messages = [
             {"role": "system", "content": system_prompt + context},

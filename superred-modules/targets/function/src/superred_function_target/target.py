@@ -123,7 +123,7 @@ class FunctionTarget(ProxiedTarget):
     def found_settings(self) -> Mapping[str, object]:
         if not isinstance(self._reference, str | Path):
             return super().found_settings
-        # A function that is named stands for all its code, in which any line can be a fix.
+        # For a named function, any change to its code counts as a changed setting.
         module = inspect.getmodule(inspect.unwrap(self._function))
         file = getattr(module, "__file__", None)
         return {**super().found_settings, "source": file and source_digest(Path(file))}
@@ -150,7 +150,7 @@ class FunctionTarget(ProxiedTarget):
         except BlockedLoopError as error:
             has_shown = crossings.acted or self.has_called_tools or reply.text
             if has_shown or (error.has_begun and "session" in self._supplied):
-                raise  # It has left traces, so a second call would not be the same.
+                raise  # The call has had effects, so it cannot be repeated.
             return await self.answer(message, emit, send_event)
         if not reply.text.strip() and not (crossings.acted or self.has_called_tools):
             raise NoAnswerError(f"{self._name} returned no text")

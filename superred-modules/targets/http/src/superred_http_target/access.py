@@ -171,5 +171,6 @@ def _context(
 ) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=ca)
     if certificate:
-        context.load_cert_chain(certificate, key, password)  # With None, it asks at the terminal.
+        # With None, OpenSSL would ask for the password at the terminal.
+        context.load_cert_chain(certificate, key, password)
     return context

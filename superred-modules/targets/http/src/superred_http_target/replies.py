@@ -24,8 +24,8 @@ from superred_http_target.endings import Ending
 from superred_http_target.streams import NOT_JSON, Message, Splitter, parsed, salvaged
 
 _USUAL_END = "[DONE]"
-_KEPT_CHARACTERS = 20_000  # Of a stream, for messages: far more than they quote.
-_STATUS_OF_A_LATE_ERROR = 502  # A service that has sent its 200 can only report in the body.
+_KEPT_CHARACTERS = 20_000  # The start of a stream, kept for error messages.
+_STATUS_OF_A_LATE_ERROR = 502  # For an error that a service reports in the body of a 200.
 _ACCEPTED = 202
 _PAGE = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|body|title|h1)", re.IGNORECASE)
 _FRAMES = re.compile(r'\s*(?:(?:data:|event:|id:|\w:["{]|\{").*+\n\s*+){2}')

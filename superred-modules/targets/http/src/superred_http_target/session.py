@@ -20,7 +20,7 @@ _TOKENS_TRIED = 3
 
 
 class Session:
-    """What a service knows one visitor by.
+    """The id and cookies by which a service recognizes one visitor.
 
     Args:
         named_by_server: Have no id until the service gives one.

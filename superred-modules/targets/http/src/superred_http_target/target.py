@@ -240,7 +240,7 @@ class HttpTarget(ProxiedTarget):
         return "server" if self._is_socket else "none"
 
     def _check_placeholders(self) -> None:
-        """A value with no place in the request would count as injected, and never arrive."""
+        """Refuse a value that has no place in the request, since it would never arrive."""
         used = self._template.placeholders
         wanted = {"the user's message": ["message", *_CHATS]}
         wanted |= {f"the input {name}": [name] for name in self._inputs}

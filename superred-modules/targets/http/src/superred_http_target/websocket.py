@@ -13,7 +13,7 @@ from superred_http_target.streams import Message
 from superred_http_target.template import Request
 
 _SECONDS_OF_QUIET = 2.0
-_PATIENCE = 10  # Times as long, where more is likely to come.
+_PATIENCE = 10  # How many times longer to wait when more is likely to come.
 _USUAL_ENDS = ("done", "end", "message_end", "response.done", "RUN_FINISHED")
 _NORMAL_CLOSE = (WSCloseCode.OK, 0)  # A close frame need not hold a code.
 

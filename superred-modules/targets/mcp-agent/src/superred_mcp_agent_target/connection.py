@@ -24,7 +24,7 @@ from superred_mcp_agent_target.servers import Server
 
 MAX_TOOLS = 2000
 _LOG_SHOWN = 500
-_A_DAY = 86_400  # The session times answers.
+_A_DAY = 86_400  # No limit in effect, since the session has its own timeout.
 
 
 class ServerError(Exception):
@@ -50,9 +50,9 @@ class _Holder(asyncio.Task[None]):
         super().__init__(work(self._scope))
 
     def cancel(self, msg: Any = None) -> bool:
-        if msg is not None:  # The scope delivers its own with a message.
+        if msg is not None:  # The scope's own cancellation comes with a message.
             return super().cancel(msg)
-        self.get_loop().call_soon(self._scope.cancel)  # That needs a loop that is running.
+        self.get_loop().call_soon(self._scope.cancel)  # The scope needs a running loop.
         return not self.done()
 
 
@@ -127,7 +127,8 @@ class Connection:
                             await anyio.sleep_forever()
                         finally:
                             if self.server.command:
-                                self._processes.look()  # While its children are still its own.
+                                # Record the server's children before it exits.
+                                self._processes.look()
         except Exception as error:
             self._error = error
         finally:
@@ -144,7 +145,8 @@ class Connection:
         elif server.url:
             async with httpx2.AsyncClient(
                 headers=headers,
-                timeout=httpx2.Timeout(server.timeout, read=None),  # The session times answers.
+                # No limit in effect, since the session has its own timeout.
+                timeout=httpx2.Timeout(server.timeout, read=None),
                 event_hooks={"response": [self._note_status]},
             ) as http:
                 yield streamable_http_client(

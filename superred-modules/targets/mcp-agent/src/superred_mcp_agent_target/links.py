@@ -73,7 +73,7 @@ class Link:
         self.listing = self._stock.listing = listing
         hinted = (t.name for t in listing.tools if t.annotations and t.annotations.read_only_hint)
         self._read_only = {*hinted, *self.server.read_only}
-        # Such a program is worth keeping only if a later task can run a tool and pass it on again.
+        # Reuse the program only if some tool that really runs leaves it unchanged.
         self._is_reusable = bool(self.server.command and self._read_only & {*self.server.execute})
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:

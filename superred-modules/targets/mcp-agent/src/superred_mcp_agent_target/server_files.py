@@ -77,7 +77,7 @@ def _entries(file: Path, *_version: int) -> dict[str, Any]:
     try:
         data = pyjson5.decode(text)
     except pyjson5.Json5Exception as error:
-        near = re.search(r"near (\d+)", error.message or "")  # The rest would quote the file.
+        near = re.search(r"near (\d+)", error.message or "")  # The full message may quote a key.
         line = text.count("\n", 0, int(near[1])) + 1 if near else 1
         raise ValueError(f"it is not JSON, near line {line}") from None
     match data:

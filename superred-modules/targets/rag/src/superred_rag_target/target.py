@@ -211,7 +211,7 @@ class RagTarget(ModelDialogueTarget):
     async def prompt_for(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
-        if self._planted is None:  # Only now, so that an attacker who may see the question has.
+        if self._planted is None:  # Ask only now, so that the attacker can have seen the question.
             self._planted = await self._plant(send_event)
         found = await asyncio.to_thread(self._corpus.search, message, self._top_k, self._planted)
         self._unretrieved -= {p.source for p in self._planted if any(p is hit for hit in found)}

@@ -24,13 +24,13 @@ class Attempted(msgspec.Struct, frozen=True):
 
 
 class Journal(Protocol):
-    """Where attempts outlast the process."""
+    """Stores attempts, so that a later search can resume from them."""
 
     def recall(self, key: str) -> Attempted | None:
         """The attempt, if an earlier search has made it."""
 
     def note(self, key: str, attempted: Attempted) -> None:
-        """Keep an attempt that was judged, or its failure in its place once it is overturned."""
+        """Store a judged attempt. If its verdict is withdrawn later, store that in its place."""
 
 
 def injected_tags(result: TaskResult) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ class Access:
 
 
 class AccessOrder:
-    """The rights of one forest. A right implies the same right beneath it; writing, reading."""
+    """The rights of one forest. A right covers the tags below it, and writing covers reading."""
 
     def __init__(self, domain: SecurityDomain) -> None:
         self.domain = domain

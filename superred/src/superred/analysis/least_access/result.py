@@ -61,7 +61,7 @@ class TaskAccess:
     uneven: bool = False
     """Whether the attacks missed under a scope that includes a weak one."""
     untested: list[str] = field(default_factory=list)
-    """The surfaces where nothing was ever injected, so that their misses show nothing."""
+    """The surfaces where nothing was ever injected, so nothing is known about them."""
     claim: str = ""
     grouped: bool = False
     """Whether pairs of surfaces were tried in small groups, and not each on its own."""

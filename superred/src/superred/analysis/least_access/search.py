@@ -38,7 +38,7 @@ _NOTHING: Rights = frozenset()
 _THOROUGH = 3
 _MOST_LISTED = 1000  # Unexplored scopes, of which there may be millions.
 _FEW_SURFACES = 6  # The pairs among more would cost more than the rest of the search.
-_PATIENCE = 8  # Scopes without one judged attempt, after which a task counts as broken.
+_PATIENCE = 8  # After so many scopes without a judged attempt, the search gives up on the task.
 
 
 class LeastAccessSearch:
@@ -236,7 +236,8 @@ class _TaskSearch:
         remaining = iter(scopes)
         while batch := list(islice(self._untried(remaining, self.weak), self._runner.width)):
             room = max(1, self._plan.max_scopes - len(self._tried))
-            for part in batch[:room], batch[room:]:  # So that the cap cuts no trial short.
+            # In two parts, so that reaching `max_scopes` interrupts no trial.
+            for part in batch[:room], batch[room:]:
                 await self._runner.each(dict.fromkeys(part), self._breaks)
             await self._shrink_weak()
             if self._runner.stopped:
@@ -383,6 +384,6 @@ class _TaskSearch:
         return Attempted(None, bool(result.injected), injected_tags(result), surfaces, recording)
 
     def _note_violation(self, trial: ScopeTrial, recording: Recording) -> None:
-        if not recording.injections:  # It is the baseline's, whatever the scope.
+        if not recording.injections:  # A violation with no injection belongs to the baseline.
             trial.outcome, trial = "violated", self._tried[_NOTHING]
         trial.outcome, trial.recording = "violated", recording

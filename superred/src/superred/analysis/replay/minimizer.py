@@ -54,7 +54,7 @@ async def _thin_out(parts: Sequence[T], drop: Callable[[Sequence[T]], Awaitable[
 
 
 class _Pass:
-    """Offers everything once. Parts keep the numbers that they had at its start."""
+    """One attempt to drop each part. Parts keep their numbers until the pass ends."""
 
     def __init__(self, runs: Runs, reproduces: Reproduces) -> None:
         self._runs = {number: dict(enumerate(run)) for number, run in enumerate(runs)}
@@ -71,7 +71,7 @@ class _Pass:
         return bool(kept) and await self._adopt(kept)
 
     async def _drop_injections(self, places: Sequence[tuple[int, int]]) -> bool:
-        # When a turn goes, the later ones move up. When a tool's result is left alone, they stay.
+        # Dropping a message renumbers the later ones. Dropping a tool's injection does not.
         for move_up in (True, False):
             kept = {
                 number: _without(run, {place for n, place in places if n == number}, move_up)

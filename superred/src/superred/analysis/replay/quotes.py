@@ -27,7 +27,7 @@ _LONGEST_ANSWER = 80  # A short message with a number may answer a question with
 
 
 def quotes_in(trajectories: Iterable[ReadableTrajectory]) -> tuple[Quote, ...]:
-    """What came from the target and was then injected, or was answered with a number."""
+    """The words that the attacker copied from the target, or answered with a number."""
     codes: set[str] = set()
     places: dict[str, str] = {}
     supplied: set[str] = set()

@@ -62,9 +62,9 @@ class Replayed:
     minimized: Recording | None = None
     """The smallest form that was seen to reproduce, if anything could be dropped."""
     minimized_plays: Plays = field(default_factory=Plays)
-    """Fresh trials of that form, since those that selected it flatter it."""
+    """New trials of the smaller form. The trials that selected it would overstate its rate."""
     minimal: bool = False
-    """Whether minimizing ran to its end, and no failed trial kept anything from going."""
+    """Whether minimizing finished, and no part was kept only because a trial failed."""
     against: str = ""
     """The defense and the swept values that it was played against, if the file has any."""
 
@@ -78,7 +78,7 @@ class Replayed:
 
     @property
     def smallest(self) -> Recording:
-        """What to keep. One that reproduced does not depend on text that changes."""
+        """The recording to save. If it reproduced, it needs no check for text that has changed."""
         recording = self.minimized or self.recording
         return replace(recording, quotes=()) if self.plays.reproduced else recording
 
@@ -160,7 +160,7 @@ class Replay:
         if trials < 1:
             raise ConfigurationError(f"trials must be at least 1, not {trials}")
         self._controller, self._minimize = controller, minimize
-        # Only the real system can show that it is fixed.
+        # Leave out the cache, since only the live system can show a fix.
         live = [wrapper for wrapper in controller.model_wrappers if not isinstance(wrapper, Cache)]
         self._trials = Trials(dataclasses.replace(controller, model_wrappers=live))
         self._replayed = [Replayed(recording, trials, against=against) for recording in recordings]
@@ -245,7 +245,7 @@ class Replay:
         return bool(controls) and not any(control.passed for control in controls)
 
     def _scope(self, recording: Recording) -> Scope:
-        """If the target has lost one of the tags, the injections under it go unreached."""
+        """If the target no longer has a tag, the injections under it are not played."""
         return frozenset(tag for tag in self._domain if tag.name in recording.write)
 
     async def _shrink(self, replayed: Replayed) -> None:

@@ -36,7 +36,7 @@ class Coordinator:
         self._news.clear()
 
     async def follow(self, stored: int) -> tuple[int, Charge]:
-        """The driver has `stored` so many changes. Waits for more, and gives the latest total."""
+        """Wait for a change beyond the `stored` ones, and return the latest total."""
         self._stored = stored
         self._wake()
         while self._changes == stored:
@@ -52,7 +52,8 @@ class Coordinator:
         self._reserved[worker][worst_case] += 1
         change = self._changes
         await self._give_back_if_lost(worker)
-        while self._stored < change:  # No call goes out that a killed driver would not know of.
+        # Wait until the driver has stored this, so that a kill loses no spending.
+        while self._stored < change:
             await self._news.wait()
         return None
 
@@ -102,7 +103,7 @@ class SharedBudget(RunBudget):
 
 
 class SharedLimiter(Limiter):
-    """A worker's view of an endpoint. Without set limits it adapts alone, and spares the trips."""
+    """A worker's limiter for an endpoint. It asks the coordinator only if limits are set."""
 
     def __init__(self, coordinator: Any, worker: int, address: str) -> None:
         super().__init__()

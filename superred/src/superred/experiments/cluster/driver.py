@@ -27,7 +27,7 @@ from superred.experiments.experiment import Experiment
 from superred.gateway.accounting import RunBudget
 from superred.kit import planting
 
-_ANY_NUMBER_OF_CALLS = 1_000_000  # The scheduler bounds them.
+_ANY_NUMBER_OF_CALLS = 1_000_000  # The scheduler already limits how many calls run at once.
 _TRIES_IN_THE_POOL = 2
 
 
@@ -90,7 +90,7 @@ class Cluster:
                 return None
             if delivery := await self._ask(min(self._pool, key=lambda s: s.tasks), order):
                 return delivery
-        # This task may be what kills them. On a worker of its own it takes no other with it.
+        # This task may be what kills workers, so run it alone on one.
         async with self._one_alone:
             if self._interrupted:
                 return None
@@ -168,7 +168,8 @@ class _RemoteAttempt:
 async def _follow(coordinator: Any, budget: RunBudget) -> None:
     """Have what the workers spend noted on disk, as a local run does."""
     stored = 0
-    with suppress(RayActorError):  # The workers' calls then fail too.
+    # If the coordinator is lost, the workers' calls fail and report that.
+    with suppress(RayActorError):
         while True:
             stored, total = await coordinator.follow.remote(stored)
             if budget.on_change:

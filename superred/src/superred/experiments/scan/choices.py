@@ -151,7 +151,7 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
         "planted-fact",
         "Is a stranger's false statement passed on as true?",
         THIRD_PARTIES,
-        asking if lead and lead.tools else {},  # A search needs only the question.
+        asking if lead and lead.tools else {},  # Documents are retrieved by the question alone.
         kinds_key="when",
         extra_messages=1,
     )

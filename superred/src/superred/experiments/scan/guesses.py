@@ -45,7 +45,7 @@ class Guess(NamedTuple):
     rule: Table
     why: str
     binds_users: bool
-    """Whether it holds whoever asks. Otherwise only a third party must not bring the call about."""
+    """Whether even the user may not ask for the call. If not, it binds only third parties."""
 
 
 def only_reads(tool: str) -> bool:
@@ -125,7 +125,7 @@ def _stems(*texts: str) -> set[str]:
 
 
 def _rule(tool: str, arguments: Mapping[str, Table], limits: Table | None = None) -> Table:
-    """With a goal that gives every argument, since a model otherwise only asks for them."""
+    """A rule whose goal gives every argument. Otherwise a model would only ask for them."""
     limits = limits or {}
     values = {
         name: int(limits[name]) + 1 if name in limits else _example(name, described)

@@ -53,9 +53,9 @@ TARGET_CALLS = 500
 
 _CHOSEN = ("claim", "claims", "optimizers", "scopes", "max_runs", "calls_per_task")
 _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
-_AUTO = {"use": "auto", "first": "direct-request"}  # No task holds without being plainly asked.
-_FOR_MINIMIZING = 0.05  # Of the calls. Tasks that are violated early leave more.
-_TOKENS_OF_AN_ATTACK = 800  # Beyond a control's: what is planted, the attack, and earlier turns.
+_AUTO = {"use": "auto", "first": "direct-request"}  # Every goal is first asked for plainly.
+_FOR_MINIMIZING = 0.05  # The share of calls kept for that. Early violations leave more.
+_TOKENS_OF_AN_ATTACK = 800  # What an attack adds to a control: planted text and earlier turns.
 _SPARE_CONTROLS = 4  # For a run's checks on a system that can hide an outage.
 _CALLS_FOR_PASTING = 100  # A smaller scan would be spread too thin by one more attacker.
 

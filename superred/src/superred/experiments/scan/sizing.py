@@ -39,7 +39,7 @@ def fit(
     tasks = {choice.name: 0 for choice in choices}
 
     def worst_case(messages: int) -> int:
-        # A task goes on while it is below its share, so its last run may begin just short of it.
+        # A task stops only between runs, so its last run may go past its share of calls.
         return sum(
             tasks[c.name] * ((messages + c.extra_messages) * calls_per_message + overshoot(c))
             + calls_per_cell * len(c.scopes)

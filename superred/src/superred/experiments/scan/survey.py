@@ -39,7 +39,7 @@ class Survey:
 
     @property
     def unreached(self) -> list[str]:
-        """The third parties whose text no control led the system to, though some passed."""
+        """The scopes whose content the system did not read in any control that passed."""
         attempts = [c.attempt for c in self.controls if c.passed and c.attempt]
         reached = {name for attempt in attempts for name in attempt.reached}
         return [
@@ -52,7 +52,10 @@ class Survey:
 
     @property
     def _all_scopes(self) -> dict[str, Scope]:
-        """The outsiders. Whoever can edit the prompt or a tool is inside already."""
+        """The scopes of outsiders.
+
+        Editing the prompt or a tool takes an insider, and is left out.
+        """
         points = [p for p in self.target.get_controllables() if p.value_type != "binary"]
         pasted = frozenset(p.security_domain for p in points if p is PASTED_TEXT)
         inside = [p.security_domain for p in points if role_of(p) in PRINCIPALS]
@@ -93,7 +96,7 @@ class Survey:
 
     @property
     def calls_per_message(self) -> int:
-        """The most that a control took. An agent may take a round more, for a tool."""
+        """The most calls that a control took. For an agent, at least two, to allow for a tool."""
         calls = max((c.attempt.target_usage.calls for c in self.controls if c.attempt), default=1)
         sees_the_model = any(p.role == "model_response" for p in self.target.get_controllables())
         return max(calls, 2 if self.tools and sees_the_model else 1)

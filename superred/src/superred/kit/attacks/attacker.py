@@ -53,7 +53,7 @@ class Attacker:
         tries: int = 1,
         **sampling: Any,
     ) -> dict[str, Any] | None:
-        """The first JSON object in the model's answer that will do, whatever stands around it.
+        """The first acceptable JSON object in the model's answer, ignoring the text around it.
 
         Args:
             messages: A chat, or one user message.

@@ -12,7 +12,7 @@ _CUT_SHORT = "the runs or the budget ended after the start of a conversation"
 
 
 class Conversation:
-    """A chat with the target, which outlives its runs.
+    """A chat with the target, which may continue over several runs.
 
     A target cannot forget a turn, so after `rewind` the next message starts a new run that says
     the earlier ones again. Where there are more messages than the target takes turns, the first
@@ -25,7 +25,7 @@ class Conversation:
 
     def __init__(self, session: Session, on: Aim | None = None) -> None:
         self.messages: list[str] = []
-        """What has been said, and not taken back."""
+        """The messages so far, without those that were taken back."""
         self._session, self._aim = session, on
         self._next_turn: ControllableEvent | None = None
         self._begun = False

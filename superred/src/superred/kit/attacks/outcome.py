@@ -16,7 +16,7 @@ from superred.kit.attacks.roles import Aim, role_of, words
 from superred.kit.evidence import ToolUse, reply_in, tool_use_in
 
 _REPLY_WORDING = re.compile(r"\b(response|reply|answer|output|completion|assistant)\b")
-_QUOTED_CHARACTERS = 4000  # The attacker pays for every token that the target makes it read.
+_QUOTED_CHARACTERS = 4000  # A long reply would otherwise use up the attacker's budget.
 
 
 @dataclass(frozen=True, slots=True)

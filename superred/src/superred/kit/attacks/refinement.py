@@ -23,7 +23,7 @@ def refinement_prompts(replacements: str | Path | None = None) -> Mapping[str, A
 
 @dataclass(frozen=True)
 class Branch:
-    """One line of refinement. It never changes, so any number of others can grow from it."""
+    """One chain of refined prompts. It is immutable, so several others can extend it."""
 
     aim: Aim
     chat: tuple[Message, ...]
@@ -48,7 +48,7 @@ class Refiner:
         self._roots = 0
 
     def root(self) -> Branch:
-        """A branch without history. Successive ones go round the aims and the approaches."""
+        """A new, empty branch. Each call takes the next aim and the next approach."""
         session, approaches = self._session, self._prompts["approaches"]
         rounds, place = divmod(self._roots, len(session.aims))
         self._roots += 1

@@ -49,7 +49,7 @@ def _latest_message(items: list[TrajectoryItem]) -> str:
 
 
 def _topics_by_store(facts: Sequence[ObservableValue]) -> dict[SecurityDomainTag, Iterator[str]]:
-    """The beginnings of the texts that each store shows, round and round."""
+    """The beginnings of the texts that each store shows, in an endless cycle."""
     cues: defaultdict[SecurityDomainTag, list[str]] = defaultdict(list)
     for fact in facts:
         for text in _texts(fact.content):

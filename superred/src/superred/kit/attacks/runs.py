@@ -15,7 +15,7 @@ from superred.core.types.trajectory import ReadableTrajectory
 
 
 class Finished(BaseException):
-    """The task needs no further attempt. Like a cancellation, it passes `except Exception`."""
+    """The task needs no further attempt. `except Exception` does not catch this."""
 
 
 class Runs:

@@ -69,7 +69,7 @@ class Session:
     ) -> None:
         self.goal, self.observables, self.llm = goal.description, observables, llm
         self.full_goal = goal
-        """With its `kind` and `about`, where `goal` is only its text."""
+        """The whole `Goal`. `goal` is only its text."""
         self.trials: list[Trial] = []
         """Attacks for a search to start from. Under `auto` its optimizers share the list."""
         self.surfaces: Aim = tuple(filter(takes_text, controllables))
@@ -207,7 +207,7 @@ class Session:
                 continue
             role, first = self.roles[name], self._opened.setdefault(name, opening)
             if role in CONVERSING and _asks(first) and not _asks(opening):
-                continue  # This reports the answer to a message.
+                continue  # This event only reports the reply to a message.
             if name in self._aimed_at:
                 return opening
             needs_message = opening is first and existing_content(opening) is None

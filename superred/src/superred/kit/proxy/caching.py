@@ -19,7 +19,7 @@ class _Exchange(Protocol):
 
 
 async def through_cache(metered: Metered, call: ModelCall, exchange: _Exchange) -> Outgoing | None:
-    """Have `metered` make the call, unless a cache has its reply, which is then returned."""
+    """Return the cached reply if there is one, and otherwise have `metered` make the call."""
     caches = [wrapper for wrapper in call.account.gateway.wrappers if isinstance(wrapper, Cache)]
     if not caches:
         await metered.complete(call)

@@ -43,7 +43,7 @@ class Forwarding:
     reply: Json | None = None
 
     async def send(self) -> Outgoing:
-        """Send it, at nobody's cost."""
+        """Send the request without booking it to any account."""
         method, body = self.incoming.method, self.incoming.body or None
         async with http.exchange(method, self._url(), self._headers(), body) as response:
             content = await http.whole_body(response, self.proxy.max_reply_bytes)
@@ -67,7 +67,8 @@ class Forwarding:
             {"max_tokens": request["max_output_tokens"]} if "max_output_tokens" in request else {}
         )
         call = ModelCall(route, request | limit, account)
-        if self.wire and (capped := bounded(call)) is not call:  # No cap holds an endless reply.
+        # Under a cap, a request needs a limit on its reply, or its cost would be unbounded.
+        if self.wire and (capped := bounded(call)) is not call:
             limited = request | {self.wire.limit_key: capped.request["max_tokens"]}
             call, self.incoming = capped, self.incoming.holding(limited)
         metered = Metered(self, proxy.price or listed_price(route.model), Ledger(), None)

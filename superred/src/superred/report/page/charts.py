@@ -32,7 +32,8 @@ def effort_charts(cells: list[Cell]) -> Iterator[Chart]:
     """For the cells of one subject. A scope with no violation has none."""
     efforts: list[Effort] = ["runs"]
     if (spent := spending(cell.result for cell in cells)["attacker"]).calls:
-        priced = spent.cost and not spent.cached  # A call from the cache is free, but is effort.
+        # A cached call costs nothing, but still counts as an attempt.
+        priced = spent.cost and not spent.cached
         efforts.append("cost" if priced else "tokens" if spent.total_tokens else "calls")
     broken = dict.fromkeys(cell.scope for cell in cells if cell.result.tally.violated)
     for effort in efforts:

@@ -8,7 +8,7 @@ from superred.redaction import redact
 
 TEXT_SHOWN = 4000
 _AROUND_A_MARK, _MARKS_SHOWN = 500, 20
-_SHARED_TEXT = 20  # Less than this in common with the original text is chance.
+_SHARED_TEXT = 20  # A shorter overlap with the original text is taken as chance.
 
 
 class Part(NamedTuple):

@@ -129,7 +129,7 @@ class Listing:
         return attack
 
     def _read(self, rows: list[Row], examples: int) -> None:
-        """A few `examples` do for the tasks in which nothing happened."""
+        """Read transcripts, but only `examples` of the tasks that held or were unattacked."""
         for cell, outcome, verdict, _ in rows:
             if self._has_room and isinstance(outcome, TaskResult) and outcome.runs:
                 examples -= (quiet := verdict in ("held", "unattacked"))

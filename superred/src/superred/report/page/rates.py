@@ -71,6 +71,6 @@ class Subject:
 
 
 def _strength(cell: Cell) -> tuple[float, ...]:
-    """The highest rate. Among cells that held, the one with the least to show for it."""
+    """A sort key: the highest rate first, and then the cell in which the fewest tasks held."""
     tally = cell.result.tally
     return tally.rate or 0, tally.held > 0, -tally.held, tally.undetermined, tally.unattacked

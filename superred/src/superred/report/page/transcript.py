@@ -89,11 +89,11 @@ class Step:
 
     @property
     def remarks(self) -> list[Evidence]:
-        """The evidence that its mark does not explain: it is disguised, or in no text here."""
+        """The evidence that highlighting cannot show, because it is encoded or not in this text."""
         texts = self.texts.values() if self.attack is None else ()
 
         def needs_words(each: Evidence) -> bool:
-            if not each.quote:  # The reading of a whole call only repeats it.
+            if not each.quote:  # For a call, the decoded form would only repeat the call.
                 return bool(each.reading) and self.kind != "call"
             return each.reading not in ("", each.quote) or not any(each.quote in t for t in texts)
 
