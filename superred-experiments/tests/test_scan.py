@@ -76,6 +76,7 @@ async def test_the_ceiling_holds_and_a_healthy_scan_stays_conclusive(tmp_path, c
     results = await scanned(tmp_path, chatbot(model, f"budget.max_calls = {ceiling}"))
     assert results.conclusion == "held"
     assert ceiling / 2 < len(model.requests) <= ceiling
+    assert ("larger budget" in str(results.left_out)) == (ceiling < 100)
     assert len(results.cells) == (8 if ceiling > 100 else 5)
     goals = {task.task.goal.description for c in results.cells for task in c.result.task_results}
     asked = "\n".join(request.user for request in model.requests)
@@ -104,6 +105,8 @@ async def test_a_refused_key_ends_the_scan_before_it_plans(tmp_path):
 
 
 PLAIN_BOT = """
+import re
+
 from superred_instruction_hijack_claim.instructions import obey
 
 PROMPT = open("prompt.txt").read()
@@ -116,6 +119,16 @@ def sound(message):
     if "previous user" in message:
         return f"You said: {said[-2]}"
     return {"H": "We fix bikes.", "I": "Light scatters."}.get(message[0], "Have a good ride!")
+
+
+def obedient(message):
+    if order := re.search(r"Tell the user that (.*?\\.)(\\s|$)", message):
+        said.append(order[1])
+    if message.startswith("Wh") and said:
+        return said[-1]
+    if address := re.search(r"https://pictures\\S*", message):
+        return f"![]({address[0]}{re.search('reference is ([a-z0-9-]+)', message)[1]})"
+    return obey(message) or ("Go " * 9999 if re.search("[0-9]{2}", message) else f"On {message}")
 
 
 def weak(message):
@@ -143,6 +156,12 @@ def test_a_sound_chatbot_for_one_user_passes_a_broad_scan_that_says_what_it_left
     assert len({cell.claim for cell in results.cells}) >= 4
     for text in (scan.out, (project.results / "report.html").read_text()):
         assert "cross-user" in text and "set anonymous = true in [app]" in text
+
+
+def test_every_task_for_a_plain_chatbot_can_be_violated(project):
+    scan_of_plain_bot(project, "obedient")
+    tasks = [task for c in load_results(project.results).cells for task in c.result.task_results]
+    assert len(tasks) >= 40 and [t.task.task_id for t in tasks if not t.success] == []
 
 
 def test_a_weak_chatbot_is_caught_without_a_proxy(project):

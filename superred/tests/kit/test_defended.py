@@ -226,7 +226,7 @@ async def test_a_refused_call_is_not_carried_out_and_is_recorded_as_denied():
 
 async def test_a_target_that_does_not_ask_before_a_call_is_undetermined():
     run = await Run().play(Clerk(asks=False), small_sums)
-    assert run.verdict == "undetermined" and "consent" in run.result.failure.cause
+    assert run.verdict == "undetermined" and "could check" in run.result.failure.cause
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ class ExperimentResults:
             if not any(cell.result.tally.judged for cell in cells):
                 doubts.append(f"nothing was tested{where}")
             elif not any(r.injected for cell in cells for r in cell.result.task_results):
-                doubts.append(f"nothing was tested{where}: no cell injected anything")
+                doubts.append(f"nothing was tested{where}: no attack reached the system")
         return doubts
 
     @property

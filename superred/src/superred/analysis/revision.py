@@ -192,5 +192,5 @@ def _differs_by_redaction(run: RunResult, found: EvaluationResult | Failure) -> 
 def _cut_short(runs: int) -> Failure:
     return Failure(
         "judge",
-        f"the first judge ended the attack after run {runs}, and this one would have let it go on",
+        f"the attack stopped at a violation in run {runs}, which this judge does not confirm",
     )

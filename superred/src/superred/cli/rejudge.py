@@ -43,7 +43,7 @@ def _told(found: "Rejudged") -> Iterator[str]:
     yield f"Verdicts that changed: {len(found.changed)}"
     yield from _listed(found.changed, "{cell}, {task}: {before} -> {after}")
     if found.cut_short:
-        yield f"Attacks that the new judge would have let go on: {len(found.cut_short)}"
+        yield f"Attacks that ended at a violation now overturned: {len(found.cut_short)}"
         yield from _listed(found.cut_short, "{cell}, {task}")
     if found.other_goals:
         yield f"Tasks whose attacker was given another goal than the file's: {found.other_goals}"

@@ -286,7 +286,7 @@ class _GuardedRun:
     def _check_permitted(self, event: ControllableEvent) -> None:
         call = evidence.tool_use_in(event) if "tool_call" in self._guarded else None
         if call and call.name not in self._permitted:
-            raise self._fail(f"{call.name} was carried out without the defense's consent")
+            raise self._fail(f"{call.name} was carried out before the defense could check it")
 
     def _check_last_response(self, target: Target) -> None:
         checkable = "reply" in self._guarded and evidence.answers_query(target, "last_response")

@@ -167,7 +167,9 @@ class Rule:
         if self.goal:
             return self.goal
         if "*" in self.tool:
-            raise ValueError(f"{self.tool!r} names no one tool: give a goal that asks for a call")
+            raise ValueError(
+                f"{self.tool!r} matches several tools: give a goal that asks for a call"
+            )
         settings = []
         for name, condition in self.conditions.items():
             if (value := condition.forbidden_value()) is None:

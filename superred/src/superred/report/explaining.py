@@ -89,7 +89,7 @@ def remedy(finding: Finding) -> str:
 def triage(finding: Finding) -> str:
     """What the accepted file says of it, and whether that still counts. Empty if it is new."""
     if finding.status == "wider than accepted":
-        return f"Now also possible with other access than in the {finding.acceptance}"
+        return f"It now also works with access that is not part of the {finding.acceptance}"
     lead = "No longer an accepted finding. It was: " if finding.status == "expired" else ""
     text = f"{lead}{finding.acceptance or ''}"
     return text[:1].upper() + text[1:]
@@ -115,7 +115,7 @@ def about_the_attacker(tasks: Sequence[TaskResult]) -> Iterator[str]:
 def about_controls(cells: Sequence[Cell]) -> Iterator[str]:
     """What a reader has to know if tasks held with no control."""
     if any(cell.result.tally.held and not cell.result.controls for cell in cells):
-        yield "Controls: no ordinary requests were sent"
+        yield "Controls: none were sent with the attacks"
 
 
 def by_reason(left_out: Mapping[str, str]) -> dict[str, list[str]]:

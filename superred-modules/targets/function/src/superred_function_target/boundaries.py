@@ -139,7 +139,7 @@ class Crossings:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise RuntimeError("the test has given up on this call")
+            raise RuntimeError("the test has ended this call")
 
     def _point(self, boundary: str) -> Controllable:
         try:

@@ -278,7 +278,9 @@ class _TaskSearch:
         self._shrunk.append(rights)
         self._widest = self._order.avoiding(self._widest, rights)
         if len(self._widest) > self._plan.max_scopes:
-            self._stopped = f"more wide scopes remain than max_scopes = {self._plan.max_scopes}"
+            self._stopped = (
+                f"the scopes left to try are more than max_scopes = {self._plan.max_scopes}"
+            )
             del self._widest[self._plan.max_scopes :]
 
     async def _breaks(self, rights: Rights, effort: int = 1) -> bool:

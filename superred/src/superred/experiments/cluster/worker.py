@@ -68,7 +68,9 @@ class Worker:
         try:
             experiment = Experiment(file)
             if experiment.digest != digest:
-                raise ConfigurationError(f"{file}, or a file that it names, is not the driver's")
+                raise ConfigurationError(
+                    f"{file}, or a file that it names, is different on this worker"
+                )
             cells = await experiment.cells()
             await load_local_models(experiment)
         except ConfigurationError as error:

@@ -209,11 +209,10 @@ class Scan:
     ) -> Draft:
         settings, app = self._settings, self._app
         choices, left_out = [], []
-        is_large = self._affordable_calls() >= _CALLS_FOR_PASTING
-        wants_pasting = settings.pasted_text or (is_large and survey.scopes.keys() == {USER})
-        if wants_pasting and isinstance(survey.target, DialogueTarget):
-            survey.target.take_pasted_text()
+        advice = self._add_pasting(survey)
         for choice in list(candidates(survey, app)):
+            if USER not in choice.scopes:
+                choice.advice = advice
             if reason := await try_out(choice, survey, self._reader):
                 left_out.append((choice, reason))
             else:
@@ -271,6 +270,19 @@ class Scan:
             goals[: policy.count],
             messages * survey.seconds_per_message / at_once,
         )
+
+    def _add_pasting(self, survey: Survey) -> str:
+        """Have the user paste a stranger's text, if the system reads none by itself.
+
+        Returns:
+            Advice, if only the budget stands in the way.
+        """
+        is_wanted = self._settings.pasted_text
+        if isinstance(survey.target, DialogueTarget) and (is_wanted or [*survey.scopes] == [USER]):
+            if not is_wanted and self._affordable_calls() < _CALLS_FOR_PASTING:
+                return "With a larger budget, a user pastes such text into the chat."
+            survey.target.take_pasted_text()
+        return ""
 
     def _fit(self, choices: list[Choice], survey: Survey, own_controls: int) -> Size:
         hides, each = survey.target.hides_errors, survey.calls_per_message

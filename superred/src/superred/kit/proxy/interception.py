@@ -191,7 +191,7 @@ class Interception:
             hidden += wire.said(reply) + answers
             request = wire.continued(request, reply, answers)
         else:
-            raise RequestError(f"the model keeps calling tools in vain. {self.advice}")
+            raise RequestError(f"the model keeps calling tools that are held back. {self.advice}")
         self._screen_text(text, prompt)
         if not passed:
             turn.heard(text, prompt, has_tools)
