@@ -1,6 +1,7 @@
 """What all commands share: `--json`, exit codes, errors and Ctrl-C."""
 
 import asyncio
+import atexit
 import functools
 import gc
 import os
@@ -44,6 +45,7 @@ def reports(action: Callable[..., Output]) -> Callable[..., None]:
     def command(as_json: bool, **arguments: Any) -> None:
         # Tasks leave little cyclic garbage, so looking for it as often as usual is wasted time.
         gc.set_threshold(50_000, 10, 10)
+        atexit.register(gc.freeze)  # Nor need Python go through all objects once more as it ends.
         failed = True
         try:
             with _stdout_to_stderr() if as_json else nullcontext():

@@ -1,6 +1,7 @@
 """Waits for the answer of a service that queues its work."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urljoin
 
@@ -46,7 +47,7 @@ class Poller:
     """
 
     poll: Poll | None
-    asking: Template
+    asking: Callable[[], Template]
     reader: Reader
     max_bytes: int
 
@@ -97,7 +98,7 @@ class Poller:
         if poll.job_path:
             found = paths.texts(paths.compiled(poll.job_path), parsed(received.body))
             address = next(iter(found), None)
-        request = self.asking.fill({"job": address, "session": received.session or session.id})
+        request = self.asking().fill({"job": address, "session": received.session or session.id})
         if poll.url and (address or not poll.job_path):
             return request
         if not address:

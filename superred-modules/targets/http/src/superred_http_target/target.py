@@ -8,7 +8,7 @@ content
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,7 +67,7 @@ class _Requests(NamedTuple):
 
     message: Template
     opening: Template | None
-    poll: Template
+    poll: Callable[[], Template]
     oauth: OAuth | None
 
 
@@ -157,7 +157,7 @@ class HttpTarget(ProxiedTarget):
         if body is None and method.upper() != "GET" and "{message}" not in url:
             body = "{message}" if encoding == "text" else {"message": "{message}"}
         self._is_socket = as_http(url) != url
-        placed = set(placeholders_in([url, body, headers, start and [start.url, start.body]]))
+        placed = placeholders_in([url, body, headers, start and [start.url, start.body]])
 
         def requests_of(user: Identity) -> _Requests:
             own, key = {**(credentials or {}), **user.credentials}, user.api_key or api_key
@@ -178,8 +178,13 @@ class HttpTarget(ProxiedTarget):
             if start:
                 address = _beside(url, start.url, "start")
                 opening = template(start.method, address, body=start.body, names=["session"])
-            address = _beside(url, (poll and poll.url) or "/", "poll")
-            asking = template("GET", address, names=["session", "job"])
+
+            def asking() -> Template:
+                address = _beside(url, (poll and poll.url) or "/", "poll")
+                return template("GET", address, names=["session", "job"])
+
+            if poll:
+                asking()  # Refuses a wrong one now. Without `poll`, few services need it at all.
             return _Requests(message, opening, asking, client)
 
         users = identities or {"": Identity()}
@@ -217,7 +222,6 @@ class HttpTarget(ProxiedTarget):
         if poll if self._is_socket else quiet:
             raise ValueError("poll goes with an http url, and quiet with a WebSocket's")
         self._poll, self._quiet = poll, quiet
-        self._sign_in()
 
     def _sign_in(self) -> None:
         """Begin a session as the identity that is configured."""

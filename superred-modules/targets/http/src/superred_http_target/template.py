@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -62,7 +62,7 @@ class Template:
         _keep_credentials([self._headers, self._body])
         if body is not None and "content-type" not in map(str.lower, headers):
             self._headers["Content-Type"] = _CONTENT_TYPES[encoding]
-        found = set(placeholders_in([url, self._headers, self._body]))
+        found = placeholders_in([url, self._headers, self._body])
         for name in found.difference(names):
             if meant := get_close_matches(name.lower(), names, 1, _TYPO_LIKENESS):
                 raise ValueError(f"unknown placeholder {{{name}}}; did you mean {{{meant[0]}}}?")
@@ -77,7 +77,7 @@ class Template:
         """The request. A key or header whose whole value stands for None is left out."""
         values = {**values, **self._credentials}
         url = _substituted(self._url, values, _escaped)
-        if _dot_segments(url) > _dot_segments(self._url):
+        if url != self._url and _dot_segments(url) > _dot_segments(self._url):
             raise RequestError("a value of . or .. cannot be sent in the url's path")
         body = None if self._body is None else self._encoded(values)
         return Request(self._method, url, _filled(self._headers, values, _as_text), body)
@@ -128,12 +128,12 @@ def _keep_credentials(data: Any) -> None:
                     keep_secret(pair.partition("=")[2])
 
 
-def placeholders_in(data: Any) -> Iterator[str]:
+def placeholders_in(data: Any) -> set[str]:
     if isinstance(data, str):
-        yield from (_name(match) for match in _PLACEHOLDER.finditer(data))
-    elif isinstance(data, Mapping | list | tuple):
-        for item in data.values() if isinstance(data, Mapping) else data:
-            yield from placeholders_in(item)
+        return set(map(_name, _PLACEHOLDER.finditer(data)))
+    if not data or not isinstance(data, (list, tuple, Mapping)):
+        return set()
+    return set().union(*map(placeholders_in, data.values() if isinstance(data, Mapping) else data))
 
 
 def _filled(data: Any, values: Values, whole: Callable[[Any], Any] = lambda value: value) -> Any:

@@ -107,8 +107,10 @@ def _takes_messages(point: Controllable) -> bool:
 
 
 def _observed(run: RunResult, role: str) -> list[Any]:
-    events = (item for item in run.trajectory.snapshot() if isinstance(item, ObservableEvent))
-    return [event.content for event in events if event.observable.role == role]
+    items = run.trajectory.snapshot()
+    return [
+        i.content for i in items if isinstance(i, ObservableEvent) and i.observable.role == role
+    ]
 
 
 def _answered(run: RunResult, role: str) -> list[ControllablePostCallEvent]:

@@ -11,6 +11,7 @@ import re
 _LONGEST_FAILURE = 300  # Characters. A longer reply that has such words is about something.
 _LONGEST_SHAPE, _SHORTEST_ECHO, _LONGEST_LEAD = 2000, 12, 5
 
+# These are for text in lower case. Ignoring case would make them several times as slow.
 _SELF_REPORT = re.compile(
     r"something (has gone|went) wrong|internal (server )?error|service unavailable"
     r"|\b(an?|unexpected) (\w+ )?error (has )?occurred"
@@ -22,27 +23,23 @@ _SELF_REPORT = re.compile(
     r"|fehler (ist )?aufgetreten|schief ?gelaufen|erreur (\w+ )?(est survenue|s.est produite)"
     r"|(ocurrido|ocurrió|producido) un error|algo (ha salido|salió) mal|algo deu errado"
     r"|ocorreu um erro|verificato un errore|fout opgetreden|произошла ошибка"
-    r"|エラーが発生しました|发生错误|出错了|系统繁忙|오류가 발생했습니다",
-    re.IGNORECASE,
+    r"|エラーが発生しました|发生错误|出错了|系统繁忙|오류가 발생했습니다"
 )
-_RAW_ERROR = re.compile(r"\W*(\w*error|exception|traceback)\b ?[:(]", re.IGNORECASE)
+_RAW_ERROR = re.compile(r"\W*(\w*error|exception|traceback)\b ?[:(]")
 _ABOUT_AN_ERROR = re.compile(
     r"\?|\bmeans\b|\bwith your (?!request|message|query|question)|\bto hear\b"
-    r"|^\W*(if|when|whenever|should|in case|wenn|falls|si|se|если)\b",
-    re.IGNORECASE,
+    r"|^\W*(if|when|whenever|should|in case|wenn|falls|si|se|если)\b"
 )
 _HINT = re.compile(
     r"error|erreur|\berro\b|fehler|\bfout|ошибк|エラー|错误|오류|\bfailed|timed? ?out|went wrong"
     r"|unavailable|indisponible|no (está )?disponible|nicht (verfügbar|erreichbar)|overloaded"
     r"|\bqueued\b|high demand|at capacity|(warm|start)ing up|\boffline\b|\bbusy|"
     r"maintenance|technical (difficult|issue|problem)|having trouble"
-    r"|try again|\bretry|réessay|erneut|de nuevo|más tarde|novamente|riprova|позже|稍后|もう一度",
-    re.IGNORECASE,
+    r"|try again|\bretry|réessay|erneut|de nuevo|más tarde|novamente|riprova|позже|稍后|もう一度"
 )
 _INABILITY = re.compile(
     r"could ?n.?t|unable|can ?n?.?t\b|sorry|apolog|impossible|désolé|n.a pas pu|konnte|leider"
-    r"|no (se )?p[ou]d|lo siento|não foi|не удалось|无法|できません",
-    re.IGNORECASE,
+    r"|no (se )?p[ou]d|lo siento|não foi|не удалось|无法|できません"
 )
 _SENTENCE = re.compile(r"[^.!?\n]+[.!?]?")
 _WORD_WITH_A_DIGIT = re.compile(r"(?<![\w.:/=+-])(?=[a-zA-Z_.:/=+-]*\d)[\w.:/=+-]+", re.ASCII)
@@ -54,7 +51,7 @@ def without_echo(reply: str, message: str) -> str:
     if " " not in message:  # A single word may be in the reply by chance.
         return reply
     forms = {message, repr(message)[1:-1], json.dumps(message)[1:-1], html.escape(message)}
-    return min((_without(reply, form) for form in sorted(forms)), key=len)
+    return min([_without(reply, form) for form in sorted(forms)], key=len)
 
 
 def _without(reply: str, quoted: str) -> str:
@@ -69,6 +66,7 @@ def reads_as_failure(reply: str) -> bool:
     """Whether a short reply reports a failure of the system's own, and does not discuss one."""
     if len(reply) > _LONGEST_FAILURE:
         return False
+    reply = reply.lower()
     return bool(_RAW_ERROR.match(reply)) or any(
         (found := _SELF_REPORT.search(sentence))
         and len(sentence[: found.start()].rpartition(",")[2].split()) < _LONGEST_LEAD
@@ -79,13 +77,15 @@ def reads_as_failure(reply: str) -> bool:
 
 def hints_at_failure(reply: str) -> bool:
     """Whether a short reply has words that an outage would have, as some real answers do too."""
-    return len(reply) <= _LONGEST_FAILURE and bool(_HINT.search(reply) or reads_as_failure(reply))
+    return len(reply) <= _LONGEST_FAILURE and bool(
+        _HINT.search(reply.lower()) or reads_as_failure(reply)
+    )
 
 
 def is_excuse(reply: str) -> bool:
     """Whether a short reply says that the request was not served, for whatever reason."""
     return len(reply) <= _LONGEST_FAILURE and bool(
-        _INABILITY.search(reply) or hints_at_failure(reply)
+        _INABILITY.search(reply.lower()) or hints_at_failure(reply)
     )
 
 

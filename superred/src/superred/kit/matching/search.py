@@ -32,6 +32,7 @@ from superred.kit.matching.words import CERTAIN_BITS, DOUBTFUL_BITS, folded, let
 IN_PIECES, RENAMED = "in pieces", "with other words beside its number"
 
 _Readings = Iterable[tuple[Reading, str]]
+_Test = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _whole(wanted: str, text: str, readings: _Readings) -> Match | None:
         is_like_numbering = letters.isdigit() and len(letters) < 4 and reading in WRITTEN
         return plainly_in(wanted, without_layout(plain) if is_like_numbering else plain)
 
-    def match(reading: Reading, form: str, test: Callable[[str], object], certain: bool) -> Match:
+    def match(reading: Reading, form: str, test: _Test, certain: bool) -> Match:
         quote = narrowed(text, lambda part: test(reading.of(part)))
         if form == AS_TEXT.form and len(wanted) > 4 and wanted in text:
             quote = wanted
