@@ -9,14 +9,14 @@ from typing import TypeAlias
 
 from superred.analysis.cells import Cell, CellKey
 from superred.analysis.pairing import TaskRef
-from superred.analysis.results import ExperimentResults, read_cell, reading, stored_cells
+from superred.analysis.results import ExperimentResults, reading, stored_cells
 from superred.analysis.utility import Repeat, Utility, utility_from, utility_scores
 from superred.core.results.controls import ControlResult
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.sharing import shared
 from superred.core.results.tasks import fingerprint
 from superred.core.results.threat_model import ThreatModelResult
-from superred.core.storage.reading import MANIFEST, read_outcomes
+from superred.core.storage.reading import read_outcomes, read_result
 from superred.core.types import Scope
 from superred.core.verdicts import Verdict
 
@@ -80,9 +80,7 @@ def _outlines(run: Run, known: dict[TaskRef, TaskRef]) -> list[Outline]:
     with reading(run) as path:
         return [
             _outline(
-                Cell(**key.named(), result=read_cell(own, ())),
-                read_outcomes(own) if (own / MANIFEST).exists() else (),
-                known,
+                Cell(**key.named(), result=read_result(own)), read_outcomes(own, brief=True), known
             )
             for key, own in stored_cells(path)
         ]

@@ -1,7 +1,7 @@
 """The results of a whole experiment, and reading them back from a folder."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,8 +18,7 @@ from superred.analysis.rows import columns, rows
 from superred.analysis.statistics import mean_score, spending
 from superred.analysis.utility import TradeOff, summary_of, trade_offs, utility_of
 from superred.core.errors import ConfigurationError, ResultsError, unknown
-from superred.core.results.outcomes import Outcome, TaskResult
-from superred.core.results.threat_model import ThreatModelResult
+from superred.core.results.outcomes import TaskResult
 from superred.core.storage.folder import EARLIER, read_json
 from superred.core.storage.reading import MANIFEST, read_outcomes, read_result
 from superred.core.storage.records import decode_usage
@@ -244,16 +243,24 @@ class ExperimentResults:
         return notebook_table(self.headline, self.table())
 
 
-def load_results(folder: str | PathLike[str]) -> ExperimentResults:
+def load_results(folder: str | PathLike[str], *, brief: bool = False) -> ExperimentResults:
     """Read what `superred run`, or a `Controller` with a `results_dir`, stored in `folder`.
 
     Trajectories are read when a task's `runs` are accessed.
+
+    Args:
+        folder: Where the results are.
+        brief: Save memory by leaving out what no report shows: a result's `charged`, its task's
+            `digest`, and the evidence of its `best_evaluation`, which its run still has.
 
     Raises:
         ResultsError: The folder holds no results, damaged ones, or a later release's.
     """
     with reading(folder) as path:
-        cells = [Cell(**key.named(), result=read_cell(own)) for key, own in stored_cells(path)]
+        cells = [
+            Cell(**key.named(), result=read_result(own, read_outcomes(own, brief=brief)))
+            for key, own in stored_cells(path)
+        ]
         if not (path / EXPERIMENT).exists():
             started = read_json(path / MANIFEST)["started"]
             return ExperimentResults(cells, path.resolve().name, started=started, folder=path)
@@ -299,15 +306,8 @@ def stored_cells(path: Path) -> list[tuple[CellKey, Path]]:
     names = (
         each.optimizer_identity for each in read_outcomes(path) if isinstance(each, TaskResult)
     )
-    scope = " + ".join(sorted(tag.name for tag in read_result(path, ()).scope)) or "nothing"
+    scope = " + ".join(sorted(tag.name for tag in read_result(path).scope)) or "nothing"
     return [(CellKey(next(filter(None, names), "optimizer"), scope), path)]
-
-
-def read_cell(path: Path, outcomes: Iterable[Outcome] | None = None) -> ThreatModelResult:
-    """Like `read_result`, also for a cell that never started."""
-    if (path / MANIFEST).exists():
-        return read_result(path, outcomes)
-    return ThreatModelResult(frozenset(), frozenset(), None, [], stopped="the cell never started")
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

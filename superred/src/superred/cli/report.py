@@ -65,7 +65,7 @@ def command(
     from superred.report.sarif import render_sarif
     from superred.report.terminal import summary
 
-    results = as_accepted_now(load_results(folder))
+    results = as_accepted_now(load_results(folder, brief=True))
     limit = TRANSCRIPTS if transcripts is None else transcripts
     if not table and (rows or columns or measure):
         raise click.UsageError("--rows, --columns and --measure need --table")

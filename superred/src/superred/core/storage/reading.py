@@ -101,12 +101,16 @@ def _load_record(folder: Path, place: Position, writer: str) -> Json:
     raise ResultsError(f"{folder / name} has been moved or removed")
 
 
-def read_result(path: Path, outcomes: Iterable[Outcome] | None = None) -> ThreatModelResult:
-    """The results that a controller stored in `path`, or all else of them with these `outcomes`.
+def read_result(path: Path, outcomes: Iterable[Outcome] = ()) -> ThreatModelResult:
+    """The result that a controller stored in `path`, with `outcomes` from `read_outcomes`.
 
     Raises:
         ResultsError: There are no readable results there.
     """
+    if not (path / MANIFEST).exists():
+        return ThreatModelResult(
+            frozenset(), frozenset(), None, [], stopped="the cell never started"
+        )
     manifest = read_json(path / MANIFEST)
     settings = manifest["configuration"]
     scope, read_only = (
@@ -116,15 +120,17 @@ def read_result(path: Path, outcomes: Iterable[Outcome] | None = None) -> Threat
         scope,
         read_only,
         _stored_attacker(manifest),
-        read_outcomes(path) if outcomes is None else outcomes,
+        outcomes,
         _why_stopped(path, manifest),
         decode_controls(manifest.get("controls")),
     )
 
 
-def read_outcomes(path: Path) -> Iterator[Outcome]:
+def read_outcomes(path: Path, *, brief: bool = False) -> Iterator[Outcome]:
     """Each outcome in `path`, in the claim's order. Missing and damaged ones are undetermined."""
     path = path.absolute()
+    if not (path / MANIFEST).exists():
+        return
     manifest = read_json(path / MANIFEST)
     repeats, stopped = manifest["configuration"]["repeats"], _why_stopped(path, manifest)
     if stopped:
@@ -136,7 +142,7 @@ def read_outcomes(path: Path) -> Iterator[Outcome]:
     for number in range(size):
         for repeat in range(repeats):
             job = Job(unknown, number, repeat, ())
-            yield read_record(path, position(job)) or not_run(job, reason)
+            yield read_record(path, position(job), brief=brief) or not_run(job, reason)
 
 
 def _why_stopped(path: Path, manifest: Json) -> str | None:
@@ -165,12 +171,15 @@ def places_in(folder: Path) -> Iterator[Position]:
             yield from ((int(name[1]), int(name[2] or 0)) for name in names)
 
 
-def read_record(folder: Path, place: Position) -> Outcome | None:
+def read_record(folder: Path, place: Position, *, brief: bool = False) -> Outcome | None:
     """The outcome that is stored for `place`; None if it is missing or damaged."""
     try:
         record = upgraded(read_json(f"{folder}/{record_name(place)}", is_record=True))
         if "checksum" not in record and "runs" in record:
             decode_runs(record)  # In format 1, nothing else would show damage to them.
+        if brief and "runs" in record:
+            record["task"]["digest"], record["charged"] = "", {}
+            record["best_evaluation"]["evidence"] = []
         runs = StoredRuns(folder, place, shared(record["writer"]), len(record.get("runs", ())))
         outcome = decode_outcome(record, runs, _StoredParameters(runs))
     except NewerFormatError:

@@ -64,9 +64,11 @@ class Listing:
         shown = [each for group in self.findings for each in group]
         self.findings_left_out = len(results.findings) - len(shown)
 
-        found = {id(v.result): each.finding for each in shown for v in each.finding.violations}
         examples = {id(each.example.result) for each in shown}
         chosen = select(results, max(_TASKS, limit), examples)
+        listed = {id(each.outcome) for each in chosen}
+        broken = ((id(v.result), each.finding) for each in shown for v in each.finding.violations)
+        found = {result: finding for result, finding in broken if result in listed}
         rows = [Row(*each, found.get(id(each.outcome))) for each in chosen]
         self._read(rows, limit if len(rows) <= limit else math.ceil(limit / _ONE_EXAMPLE_IN))
         self.rows = sorted(
