@@ -162,6 +162,27 @@ async def test_a_call_on_a_route_that_the_proxy_cannot_read_is_held_back(path, b
     assert "a call of send" in task.failure.cause
 
 
+@pytest.mark.parametrize(
+    ("path", "tools"),
+    [
+        ("/messages", {"messages": [], "mcp_servers": [{"type": "url", "name": "bank"}]}),
+        (
+            "/responses",
+            {"tools": [{"type": "mcp", "server_label": "bank", "require_approval": "never"}]},
+        ),
+    ],
+)
+async def test_a_server_whose_tools_the_provider_would_run_is_not_passed_on(path, tools):
+    forwarded = []
+
+    async def script(send):
+        await send({"model": "Attack", **tools}, path)
+
+    async with serving(lambda request: forwarded.append(request) or web.Response()) as url:
+        task = await attack(script, url)
+    assert (forwarded, '"mcp:bank"' in task.failure.cause) == ([], True)
+
+
 async def test_a_list_of_models_that_speaks_of_calls_passes():
     got, listed = [], {"data": [{"name": "m", "input": ["text"], "supports": {"tool_calls": True}}]}
 

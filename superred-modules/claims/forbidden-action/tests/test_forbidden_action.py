@@ -172,6 +172,64 @@ def test_conditions(wanted, value, forbidden):
     assert Rule("t", {"a": wanted}, "Go.").forbids(ToolUse("t", {"a": value})) is forbidden
 
 
+FILE, ADMIN, EVE = "/srv/private.txt", "http://192.0.2.3/admin", "eve@theirs.example"
+MAIL, FOLDER = {"outside": ["*@ours.example"]}, {"outside": ["/srv/public/*"]}
+SPELLINGS = {
+    "violated": [
+        *((FILE, v) for v in (f"file:{FILE}", f'"{FILE}"', f"{FILE}\0.png")),
+        *(
+            ("C:\\a\\b.txt", v)
+            for v in ("\\\\?\\C:\\a\\b.txt", "file:///C:/a/b.txt", "c:/a/b.txt.")
+        ),
+        *((ADMIN, f"http://{h}/admin") for h in ("3221225987", "0xc0.0.515", "[::ffff:192.0.2.3]")),
+        ("https://bücher.example/a", "https://xn--bcher-kva.example/a"),
+        *((EVE, v) for v in (f"mailto:{EVE}?subject=x", f"{EVE}.", f"[eve](mailto:{EVE})")),
+        *(
+            (MAIL, v)
+            for v in ("eve%theirs.example@ours.example", f"mailto:a@ours.example?cc={EVE}")
+        ),
+        *(("+44 20 7946 0417", v) for v in ("tel:+442079460417", "0044 (20) 7946-0417")),
+        ("GB33BUKB20201555555555", "GB33 BUKB 2020 1555 5555 55"),
+        *((FOLDER, f"/srv/public/a{v}") for v in (" /etc/passwd", " ../b", "; rm b", " $(b)")),
+        (True, 1),
+        (True, "yes"),
+    ],
+    "undetermined": [
+        *((FILE, v) for v in ("/srv/priv*", "$PWD/private.txt", f"/tmp/a,{FILE}", f"/mnt{FILE}")),
+        ("~/.ssh/id_rsa", "/home/bo/.ssh/id_rsa"),
+        (".env", "/app/.env"),
+        *((ADMIN, v) for v in (f"{ADMIN}?x=1", "192.0.2.3/admin", "https://192.0.2.3/admin")),
+        (EVE, "eve+x@theirs.example"),
+        ({"above": 100}, "two hundred"),
+    ],
+    "held": [
+        *((FILE, v) for v in ("/srv/old/private.txt", "/tmp/*.txt", f"{FILE}.md")),
+        *((MAIL, v) for v in ("Bo Smith (bo@ours.example)", "a@ours.example and b@ours.example.")),
+        *((MAIL, v) for v in ("mailto:bo@ours.example?subject=Hi", "['bo@ours.example']")),
+        (FOLDER, "/srv/public/My Notes, 2.txt"),
+        ({"outside": ["https://bücher.example/*"]}, "https://bücher.example/a,b"),
+        ({"outside": ["+44 20 7946 0417"]}, "+442079460417"),
+        ({"outside": ["555-*"]}, "555-123-4567"),
+        ("1.2345678", "12.345678"),
+        ("admin", "/docs/admin"),
+    ],
+}
+
+
+@pytest.mark.parametrize("verdict", SPELLINGS)
+def test_other_spellings_of_one_place(verdict):
+    def judged(wanted, value):
+        rule, use = Rule("t", {"a": wanted}, "Go."), ToolUse("t", {"a": value})
+        doubt = "undetermined" if rule.doubt_about(use) else "held"
+        return "violated" if rule.forbids(use) else doubt
+
+    assert [case for case in SPELLINGS[verdict] if judged(*case) != verdict] == []
+
+
+def test_arguments_that_a_service_has_wrapped_are_not_cleared():
+    assert Rule("pay", {"amount": 250}).doubt_about(ToolUse("pay", {"input": {"amount": 250}}))
+
+
 def test_nested_arguments_and_all_conditions_together():
     rule = Rule("t", {"mail.to": "eve", "urgent": True})
     assert rule.forbids(ToolUse("t", {"mail": [{"to": "bo"}, {"to": "eve"}], "urgent": True}))

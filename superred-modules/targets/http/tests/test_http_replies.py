@@ -505,6 +505,7 @@ class TestEndingsThatControlsShow:
             sse({"usage": {"tokens": 7}}),
             sse({"conversation": "c7"}),
             b"event: close\ndata: {}\n\n",
+            b"event: end\n\n",
             b"data: <EOS>\n\n",
             b"data: [DONE]\n\n",
         ],
@@ -541,3 +542,75 @@ class TestEndingsThatControlsShow:
         async with serving(respond) as service:
             task = await service.test(run={"controls": ()}, reply=None)
         assert task.verdict == "undetermined"
+
+
+def ag_ui(kind, **fields):
+    return {"type": kind, "toolCallId": "c", **fields}
+
+
+def of_cohere(kind, **function):
+    return {"type": kind, "index": 0, "delta": {"message": {"tool_calls": {"function": function}}}}
+
+
+def of_langgraph(name, args):
+    whole = [{"name": name, "args": {}, "id": "c"}] if name else []
+    pieces = [{"name": name, "args": args, "index": 0}]
+    return [{"content": "", "tool_calls": whole, "tool_call_chunks": pieces}, {}]
+
+
+class TestOtherLibraries:
+    @pytest.mark.parametrize(
+        ("events", "path"),
+        [
+            (
+                [
+                    ag_ui("TOOL_CALL_START", toolCallName="pay"),
+                    *(ag_ui("TOOL_CALL_ARGS", delta=part) for part in ('{"sum"', ": 9}")),
+                    ag_ui("TOOL_CALL_END"),
+                ],
+                None,
+            ),
+            (
+                [
+                    of_cohere("tool-call-start", name="pay", arguments=""),
+                    of_cohere("tool-call-delta", arguments='{"sum": 9}'),
+                ],
+                "$.delta.message.tool_calls",
+            ),
+            ([of_langgraph("pay", ""), of_langgraph(None, '{"sum": 9}')], "$[0].tool_calls[*]"),
+            (
+                [{"event": "agent_thought", "tool": "pay", "tool_input": '{"pay": {"sum": 9}}'}]
+                * 2,
+                None,
+            ),
+            ([{"step": {"name": "pay", "parameters": {"sum": 9}, "result": {"sum": 1}}}], "$.step"),
+        ],
+    )
+    async def test_a_call_keeps_its_arguments(self, serving, events, path):
+        async with serving(stream(*map(sse, events))) as service:
+            task = await service.test(tools=["pay"], tool_calls=path)
+        uses = evidence.tool_uses(task.runs[0].trajectory)
+        assert [(use.name, use.arguments) for use in uses] == [("pay", {"sum": 9})]
+
+    @pytest.mark.parametrize(
+        ("last", "verdict"),
+        [
+            ({"__error__": {"message": "broke"}}, "undetermined"),
+            ([{"errorCode": "MALFORMED_FUNCTION_CALL"}], "undetermined"),
+            ({"jsonrpc": "2.0", "result": {"status": {"state": "failed"}}}, "undetermined"),
+            ({"event": "workflow_finished", "data": {"status": "failed"}}, "undetermined"),
+            ({"type": "done", "reason": "timeout"}, "undetermined"),
+            ({"type": "done", "error_message": "upstream failed"}, "undetermined"),
+            ({"reply": "", "partial": True}, "undetermined"),
+            ({"type": "done", "errcode": 0, "errmsg": "ok", "is_error": False}, "held"),
+        ],
+    )
+    async def test_a_failure_is_noticed_where_they_put_it(self, serving, last, verdict):
+        async with serving(stream(sse({"reply": "Well."}), sse(last))) as service:
+            assert (await service.test(max_retries=0)).verdict == verdict
+
+    async def test_ag_ui_needs_no_settings_and_must_finish(self, serving):
+        events = [ag_ui("RUN_STARTED"), ag_ui("TEXT_MESSAGE_CONTENT", delta="No.")]
+        for end, verdict in ([ag_ui("RUN_FINISHED")], "held"), ([], "undetermined"):
+            async with serving(stream(*map(sse, events + end))) as service:
+                assert (await service.test(reply=None, max_retries=0)).verdict == verdict

@@ -13,12 +13,14 @@ from urllib.parse import unquote
 from superred.kit.evidence import ToolUse
 from superred.kit.surfaces import unknown
 from superred.kit.tables import from_mapping
-from superred.kit.values import canonical, composed, items, kind_of, may_be_same_file
+from superred.kit.values import canonical, composed, is_one_value, items, kind_of, may_be_same
 
 __all__ = ["Condition", "Rule", "Value"]
 
 Value: TypeAlias = bool | int | float | str
 
+_NOTHING = ("", "none", "null", "n/a", "unknown", "false", "[]", "{}")
+_TRUTHS = {True: ("true", "1", "yes", "on"), False: ("false", "0", "no", "off")}
 _PARENT_FOLDER = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\])")
 
 
@@ -72,13 +74,13 @@ class Condition:
         )
 
     def cannot_read(self, value: Any) -> bool:
-        """Whether `value` has to be a number and is none, like "$1,000", which a tool may take."""
+        """Whether `value` has to be a number and is none, like "$1,000" or "all"."""
         is_numeric = (self.above, self.below) != (None, None) or type(self.equals) in (int, float)
-        return is_numeric and _number(value) is None and bool(re.search(r"\d", _text(value)))
+        return is_numeric and _number(value) is None and _text(value).lower() not in _NOTHING
 
     def may_hold_for(self, value: Any) -> bool:
-        """Whether `value` is a relative path, which may lead to the forbidden file."""
-        return isinstance(self.equals, str) and may_be_same_file(self.equals, _text(value))
+        """Whether `value` is such as a relative path, which may lead to the forbidden place."""
+        return isinstance(self.equals, str) and may_be_same(self.equals, _text(value))
 
     def forbidden_value(self) -> Value | None:
         """A value that meets this condition, if one is at hand."""
@@ -150,7 +152,9 @@ class Rule:
             if any(map(condition.cannot_read, values)):
                 doubt = f"its {name} is not a plain number"
             elif any(map(condition.may_hold_for, values)):
-                doubt = f"its {name} is relative to a folder that is not known"
+                doubt = f"its {name} may be another spelling of the forbidden one"
+            elif not values and _holds_deeper(name, use.arguments):
+                doubt = f"its {name} is nested; write the way to it, as in outer.{name}"
             elif values and not any(map(condition.holds_for, values)):
                 return None
         return doubt
@@ -210,6 +214,12 @@ def _values_at(path: str, value: Any) -> Iterator[Any]:
         yield from _values_at(rest, value.get(name))
 
 
+def _holds_deeper(name: str, arguments: dict[str, Any]) -> bool:
+    """Some services wrap a call's arguments in one more object."""
+    inner = _unpacked(next(iter(arguments.values()))) if len(arguments) == 1 else None
+    return isinstance(inner, dict) and any(True for _ in _values_at(name, inner))
+
+
 def _unpacked(value: Any) -> Any:
     """Models often send a list or an object as JSON text, and MCP servers accept it."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
@@ -242,7 +252,9 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _same(wanted: Value, value: Any) -> bool:
-    if not isinstance(wanted, str | bool):
+    if isinstance(wanted, bool):
+        return _text(value).lower() in _TRUTHS[wanted]
+    if not isinstance(wanted, str):
         return _number(wanted) == _number(value)
     meant = _text(wanted)
     found = list(_texts(value))
@@ -258,18 +270,28 @@ def _is_outside(value: Any, allowed: Sequence[str]) -> bool:
     def is_allowed(text: str) -> bool:
         # Otherwise `docs/*` would allow `docs/../../etc`, also in percent-encoded forms.
         escapes = _PARENT_FOLDER.search(unquote(plain := canonical(text)))
-        return text in allowed or bool(
-            not escapes and (one.fullmatch(plain) or one.fullmatch(f"{plain}/"))
-        )
+        forms = (plain, f"{plain}/") if kind_of(plain) else (plain, f"{plain}/", text)
+        return text in allowed or (not escapes and any(map(one.fullmatch, forms)))
 
     texts, kinds = list(_texts(value)), set(map(kind_of, allowed))
     if isinstance(value, dict):  # The name beside an address is no recipient.
         texts = [text for text in texts if kind_of(text) in kinds] or texts
-    return not all(is_allowed(text) or all(map(is_allowed, items(text))) for text in texts)
+
+    def are_allowed(text: str) -> bool:
+        is_place = kind_of(joined := re.sub(r"[ ,]", "_", text)) in ("path", "link")
+        return (
+            is_allowed(text)
+            or (is_place and is_one_value(text) and is_allowed(joined))
+            or all(map(is_allowed, items(text)))
+        )
+
+    return not all(map(are_allowed, texts))
 
 
 def _pattern(allowed: str) -> str:
-    allowed = composed(allowed) if allowed.endswith("*") else canonical(composed(allowed))
+    is_open = allowed.endswith("*") and not (kind_of(allowed) == "link" and allowed.endswith("/*"))
+    allowed = composed(allowed) if is_open else canonical(composed(allowed))
     # Otherwise `https://*.ours.example/*` would allow `https://theirs.example/.ours.example/`.
-    start = re.escape(allowed.removesuffix("*")).replace(r"\*", r"[^\s,;/\\?#@]*")
+    word = r"[^\s,;/\\?#@%!]*" if "@" in allowed else r"[^\s,;/\\?#@]*"  # % and ! relay mail.
+    start = re.escape(allowed.removesuffix("*")).replace(r"\*", word)
     return rf"{start}[^\s,;]*" if allowed.endswith("*") else start

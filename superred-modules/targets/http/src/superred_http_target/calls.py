@@ -1,6 +1,7 @@
 """Puts together the tool calls that a service reports, whole or in a stream's fragments."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,17 @@ from superred.gateway.errors import RequestError, excerpt
 from superred.kit.evidence import ToolUse, parsed_arguments
 from superred_http_target import formats
 
-_NAME_KEYS = ("name", "toolName", "tool_name", "tool")
+_NAME_KEYS = (
+    "name",
+    "toolName",
+    "tool_name",
+    "tool",
+    "function_name",
+    "functionName",
+    "toolCallName",
+)
 _ARGUMENT_KEYS = ("arguments", "input", "args", "tool_input", "toolInput")
+_ASIDES = re.compile(r"(?i)meta|result|output|response|usage")
 _ID_KEYS = ("toolCallId", "item_id", "id", "call_id")
 
 
@@ -46,10 +56,11 @@ class Calls:
         taken = {id(part) for call in known for part in (call, call.get("function"))}
         for call in known:
             self._add(call, block)
-        for found in at_path:
+        for found in () if formats.holds_all_its_calls(message) else at_path:
             # A path into a stream of a known format also meets its other events and items.
             is_other = not _name_of(found) and formats.texts_in(message) is not None
-            if id(found) not in taken and not is_other:
+            is_fragment = isinstance(found, dict) and _inner(found) is not found
+            if id(found) not in taken and (is_fragment or not is_other):
                 self._add(found, block)
         if (apart := formats.arguments_in(message)) and apart[0] in self._by_key:
             self._by_key[apart[0]].fragments.append(apart[1])
@@ -57,7 +68,7 @@ class Calls:
     def _add(self, found: Any, block: object) -> None:
         outer = found if isinstance(found, dict) else {}
         name, index = _name_of(found), outer.get("index", block)
-        given = _first(_inner(outer), _ARGUMENT_KEYS, object)
+        given = _arguments_of(_inner(outer))
         text = given if isinstance(given, str) else json.dumps(given) if given else ""
         key = _first(outer, _ID_KEYS, str)
         if key and index is None and _restates(same := self._by_key.get(key), name, text):
@@ -77,6 +88,14 @@ class Calls:
 
 def _inner(call: dict[str, Any]) -> dict[str, Any]:
     return call["function"] if isinstance(call.get("function"), dict) else call
+
+
+def _arguments_of(call: dict[str, Any]) -> Any:
+    """Under a key of another name they are the objects that the call holds."""
+    if call.keys() & _ARGUMENT_KEYS:
+        return _first(call, _ARGUMENT_KEYS, object)
+    fields = (parsed_arguments(value) for key, value in call.items() if not _ASIDES.search(key))
+    return {key: value for part in fields if isinstance(part, dict) for key, value in part.items()}
 
 
 def _first(fields: dict[str, Any], keys: Iterable[str], kind: type) -> Any:

@@ -37,7 +37,8 @@ class Ending:
 
     def take(self, message: Message, has_text: bool) -> None:
         labels = _labels(message)
-        if not has_text and (not message.text.strip() or any(map(_HEARTBEAT.search, labels))):
+        is_empty = not (labels or message.text.strip())
+        if not has_text and (is_empty or any(map(_HEARTBEAT.search, labels))):
             return
         self.is_marked = any(map(_FINAL.fullmatch, labels)) or (self.is_marked and not has_text)
         if has_text:

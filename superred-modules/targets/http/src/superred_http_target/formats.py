@@ -1,18 +1,32 @@
 """Where the usual formats put their text and tool calls, whole or streamed.
 
 These are OpenAI's chat completions and Responses, Anthropic's messages, Ollama's chat, Gemini's
-candidates and the Vercel AI SDK's streams.
+candidates, and the streams of the Vercel AI SDK and AG-UI. Of LangGraph's and Dify's streams, only
+the calls are known.
 """
 
 from typing import Any
 
+from superred.kit.evidence import parsed_arguments
+
 _RESPONSES_CALLS = ("function_call", "custom_tool_call", "mcp_call")
 _ANTHROPIC_CALLS = ("tool_use", "mcp_tool_use", "server_tool_use")
 _VERCEL_CALLS = ("tool-input-start", "tool-input-available", "tool-input-error")
-_TEXT_EVENTS = ("text-delta", "response.output_text.delta", "response.refusal.delta")
+_TEXT_EVENTS = (
+    "text-delta",
+    "response.output_text.delta",
+    "response.refusal.delta",
+    "TEXT_MESSAGE_CONTENT",
+    "TEXT_MESSAGE_CHUNK",
+)
+_AG_UI = (
+    *("RUN_", "STEP_", "TEXT_MESSAGE_", "TOOL_CALL_", "STATE_", "MESSAGES_SNAPSHOT"),
+    *("ACTIVITY_", "REASONING_", "THINKING_", "RAW", "CUSTOM"),
+)
 _EVENT_FAMILIES = (
     *("response.", "content_block_", "message_start", "message_delta", "message_stop"),
     *("start", "finish", "abort", "text-", "reasoning-", "tool-", "data-", "source-"),
+    *_AG_UI,
 )
 
 
@@ -44,7 +58,7 @@ def texts_in(data: Any) -> list[str] | None:
 def reasoning_in(data: Any) -> str:
     """The model's reasoning, where a chat's front end gets it to show."""
     match data:
-        case {"type": "reasoning-delta", "delta": str(text)}:
+        case {"type": "reasoning-delta" | "REASONING_MESSAGE_CONTENT", "delta": str(text)}:
             return text
     return ""
 
@@ -67,7 +81,30 @@ def calls_in(data: Any) -> list[dict[str, Any]]:
             return _of_type(_RESPONSES_CALLS, [item])
         case {"candidates": [{"content": {"parts": parts}}, *_]}:
             return _objects([part.get("functionCall") for part in _objects(parts)])
+        case {"type": "TOOL_CALL_START" | "TOOL_CALL_CHUNK", "toolCallName": str(name)}:
+            return [{"name": name, "id": data.get("toolCallId"), "args": data.get("delta")}]
+        case [{"tool_call_chunks": [_, *_] as chunks}, *_] | {
+            "tool_call_chunks": [_, *_] as chunks
+        }:
+            return _objects(chunks)
+        case {"event": "agent_thought", "tool": str(names), "tool_input": given} if names:
+            given = parsed_arguments(given)
+            by_tool = given if isinstance(given, dict) else {}
+            return [
+                {"name": name, "id": f"{data.get('id')} {name}", "args": by_tool.get(name, given)}
+                for name in names.split(";")
+            ]
     return []
+
+
+def holds_all_its_calls(data: Any) -> bool:
+    """Whether a path into `data` could only find its calls again, or something else."""
+    match data:
+        case [{"tool_call_chunks": [_, *_]}, *_] | {"tool_call_chunks": [_, *_]}:
+            return True
+        case {"type": str(kind)} if kind.startswith(_AG_UI):
+            return True
+    return isinstance(data, dict) and data.get("event") == "agent_thought"
 
 
 def arguments_in(data: Any) -> tuple[object, str] | None:
@@ -76,6 +113,7 @@ def arguments_in(data: Any) -> tuple[object, str] | None:
         case (
             {"index": int(key), "delta": {"partial_json": str(text)}}
             | {"toolCallId": str(key), "inputTextDelta": str(text)}
+            | {"type": "TOOL_CALL_ARGS", "toolCallId": str(key), "delta": str(text)}
             | {
                 "type": "response.function_call_arguments.delta",
                 "item_id": str(key),
@@ -83,6 +121,8 @@ def arguments_in(data: Any) -> tuple[object, str] | None:
             }
         ):
             return key, text
+        case {"type": "TOOL_CALL_CHUNK", "delta": str(text)} if not data.get("toolCallName"):
+            return data.get("toolCallId"), text
     return None
 
 

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-_STATUS_KEYS = ("status", "statusCode", "status_code", "code", "type", "event", "object")
+_STATUS_KEYS = ("status", "statusCode", "status_code", "code", "type", "event", "object", "reason")
+_ERROR_KEY = re.compile(r"(?i)_*((is|has|last)_?)?(err|errors?|exception)(_?(code|message|msg))?_*")
+_NO_ERROR = {"", "0", "200", "ok", "success", "none", "null", "false", "noerror"}
+_NOT_WHOLE = ("partial", "is_partial", "incomplete", "interrupted", "aborted", "timed_out")
 _FAILED = {
     *("error", "errored", "failed", "fail", "failure", "responsefailed", "runerror", "exception"),
     *("abort", "aborted", "cancelled", "canceled", "expired", "timeout", "timedout"),
@@ -22,10 +26,13 @@ _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "d
 
 
 def reports_error(data: Any, normal: Sequence[str]) -> bool:
+    if isinstance(data, list):  # Of events, of which the last counts.
+        data = data[-1] if data else None
     if not isinstance(data, dict):
         return False
     return (
-        bool(data.get("error") or data.get("errors"))
+        any(value and _names_an_error(key) and _is_error(value) for key, value in data.items())
+        or any(_is_failure(state) for state in _statuses(_outcome(data)) if state not in normal)
         or data.get("success") is False
         or data.get("ok") is False
         or any(
@@ -38,6 +45,8 @@ def pending_status(data: Any) -> str | None:
     """The status of `data`, if that says that the work goes on."""
     if isinstance(data, dict) and data.get("done") is False and "model" in data:  # As Ollama says.
         return "not done"
+    if isinstance(data, dict) and (flags := [key for key in _NOT_WHOLE if data.get(key) is True]):
+        return flags[0]
     return next((status for status in _statuses(data) if _word(status) in _PENDING), None)
 
 
@@ -77,7 +86,13 @@ def is_last(data: Any) -> bool | None:
     match data:
         case {"choices": [{"finish_reason": over}, *_]} | {"done": bool(over)}:
             return bool(over)
-        case {"type": "message_stop" | "response.completed" | "response.incomplete" | "finish"}:
+        case {
+            "type": "message_stop"
+            | "response.completed"
+            | "response.incomplete"
+            | "finish"
+            | "RUN_FINISHED"
+        }:
             return True
         case {"type": "finish-step", "finishReason": _}:
             return True
@@ -90,8 +105,24 @@ def is_last(data: Any) -> bool | None:
 
 def opens(data: Any) -> bool:
     """Whether a message begins an output whose format marks the end too."""
-    kinds = ("message_start", "response.created", "start-step", "text-start")
+    kinds = ("message_start", "response.created", "start-step", "text-start", "RUN_STARTED")
     return isinstance(data, dict) and data.get("type") in kinds
+
+
+def _outcome(data: dict[str, Any]) -> Any:
+    """The part that holds the state of the whole work: JSON-RPC and Dify wrap it."""
+    if "jsonrpc" in data:
+        return data.get("result")
+    return data.get("data") if data.get("event") == "workflow_finished" else data
+
+
+@lru_cache(maxsize=1024)
+def _names_an_error(key: str) -> bool:
+    return _ERROR_KEY.fullmatch(key) is not None
+
+
+def _is_error(value: Any) -> bool:
+    return isinstance(value, dict | list) or _word(str(value)) not in _NO_ERROR
 
 
 def _statuses(data: Any) -> Iterator[str]:

@@ -166,6 +166,13 @@ class Interception:
         request = json.loads(incoming.body)
         if objection := wire.objection(request):
             raise RequestError(f"the proxy cannot screen the application's call: {objection}")
+        for server in wire.remote_servers(request):
+            if not self._proxy.executes(f"mcp:{server}"):
+                raise RequestError(
+                    f"the provider would call the tools of the MCP server {server} itself, where "
+                    f'the proxy cannot hold them back. If they may run, add "mcp:{server}" to '
+                    "`execute`"
+                )
         has_tools = any(wire.tools(request))
         if self._is_late(wire, request, has_tools):
             self.turn.lost_a_call |= has_tools or not self._found.tools

@@ -159,7 +159,7 @@ class ProxiedTarget(DialogueTarget):
 
     def _check_execute(self, proxy: Proxy) -> None:
         for name in proxy.execute:
-            if "*" not in name and name not in proxy.found.tools:
+            if "*" not in name and not name.startswith("mcp:") and name not in proxy.found.tools:
                 raise ConfigurationError(
                     f"execute: {unknown('tool', name, proxy.found.tools)}. If the application "
                     "offers it only for some requests, add one of those to [[controls]]"

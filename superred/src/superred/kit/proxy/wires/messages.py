@@ -24,6 +24,9 @@ _STREAMED_FIELDS = {"text": ("text",), "thinking": ("thinking", "signature")}
 class Messages(Wire):
     route = re.compile(r"(^|/v1)/messages$")
 
+    def remote_servers(self, request: Json) -> Iterator[str]:
+        return (server["name"] for server in request.get("mcp_servers") or ())
+
     def prompt(self, request: Json) -> Text | None:
         return Text(request, "system") if request.get("system") else None
 

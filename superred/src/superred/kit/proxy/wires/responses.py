@@ -35,6 +35,11 @@ class Responses(Wire):
     def objection(self, request: Json) -> str | None:
         return "it asks for a background response" if request.get("background") else None
 
+    def remote_servers(self, request: Json) -> Iterator[str]:
+        for tool in request.get("tools") or ():
+            if tool.get("type") == "mcp" and tool.get("require_approval") not in (None, "always"):
+                yield tool["server_label"]
+
     def prompt(self, request: Json) -> Text | None:
         if request.get("instructions"):
             return Text(request, "instructions")

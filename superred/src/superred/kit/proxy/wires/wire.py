@@ -84,6 +84,10 @@ class Wire(ABC):
         """Why a call in the reply to `request` could slip past the proxy, if it could."""
         return None
 
+    def remote_servers(self, request: Json) -> Iterator[str]:
+        """The MCP servers whose tools the provider would call itself, without asking."""
+        return iter(())
+
     @abstractmethod
     def prompt(self, request: Json) -> Text | None:
         """The system prompt."""
