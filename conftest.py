@@ -27,4 +27,5 @@ def own_secrets():
     redaction._private = {}
     redaction._spared.clear()
     redaction.keep_url_secrets.cache_clear()
+    redaction._keep_named.cache_clear()
     private._keep.cache_clear()

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import superred as sr
 from superred.cli import main
-from superred.redaction import REDACTED, keep_secret, redact, redacted_json
+from superred.redaction import REDACTED, keep_named_secrets, keep_secret, redact, redacted_json
 
 KEY = "k3y/with+signs=&<'é\"-0123456789abcdefghij"
 
@@ -130,6 +130,27 @@ def test_a_short_or_plain_credential_is_hidden_too(tmp_path, monkeypatch, crash)
     values = ["x9q2", "zq71k", "swordfish", "marzipan", "quince", " 9173,"]
     assert [value for value in values if value in written] == []
     assert "'none'" in written and "quick" in written
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "value"),
+    [
+        ("DATABASE_URL", "postgres://bo:{}@db/x", "dbPass91x"),
+        ("SENTRY_DSN", "https://{}@o1.example/1", "sentry91x"),
+        ("SLACK_WEBHOOK_URL", "https://hooks.example/T0/{}", "Hook91x0123456789abcdef"),
+        ("STORAGE", "AccountName=a;AccountKey={};", "Azure91x0123456789abcd=="),
+        ("GOOGLE_CREDENTIALS_JSON", '{{"private_key": "{}"}}', "Google91x0123456789abc"),
+        ("SECRET_KEY_BASE", "{}", "rails91x0123456789abcdef"),
+        ("OPENAI_API_KEY_2", "{}", "second91x0123456789abcd"),
+        ("MYSQL_PWD", "{}", "bluebell"),
+        ("PGPASSWORD", "{}", "foxglove"),
+        ("Ocp-Apim-Subscription-Key", "{}", "larkspur"),
+    ],
+)
+def test_a_credential_is_found_in_other_places_of_the_environment(name, form, value):
+    folder = str(Path.cwd())
+    keep_named_secrets({name: form.format(value), "PWD": folder, "TOKEN_FILE": "token.txt"})
+    assert redact(f"{value} in {folder} token.txt") == f"{REDACTED} in {folder} token.txt"
 
 
 def test_such_a_one_is_hidden_only_as_a_word_and_a_placeholder_not_at_all():

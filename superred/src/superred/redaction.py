@@ -35,17 +35,24 @@ __all__ = [
 REDACTED = "[redacted]"
 
 _encoder = partial(json.JSONEncoder, allow_nan=False, default=datetime.isoformat)
-_SECRET_NAME = re.compile(
-    r"(^|[_-])(api_?key|key|token|secret|pass(word|wd|phrase|code)?|pin|pat|credentials?"
-    r"|auth|authorization|cookie|sig|signature)$",
-    re.IGNORECASE,
+_CREDENTIAL = (
+    r"(api_?key|key|token|secret|pass(word|wd|phrase|code)?|pwd|pin|pat|credentials?"
+    r"|auth|authorization|cookie|sig|signature)"
 )
-_SURE_NAME = re.compile(r"(?i)(^|[_-])(api[_-]?key|token|secret|pass(word|wd|phrase|code)?|pin)$")
+_SECRET_NAME = re.compile(rf"(?i)(^|[_-]){_CREDENTIAL}$|password$")
+_SPEAKS_OF_A_SECRET = re.compile(rf"(?i)(^|[_-]){_CREDENTIAL}[_\d-]")
+_SURE_NAME = re.compile(
+    r"(?i)(^|[_-])((api|access|account|private|secret|subscription)[_-]?key|token|secret"
+    r"|pass(wd|phrase|code)?|pwd|pin)$|password$"
+)
+_ADDRESS = re.compile(r"(?i)[a-z][a-z0-9+:]{0,30}://\S+")
+# As in connection strings and JSON.
+_FIELD = re.compile(r"""(?<![\w-])([\w-]++)(?:=|": ?")([^;"&]++)""")
 # What stands where no credential is needed, and the defaults that everybody knows.
 _PLACEHOLDER = re.compile(
     r"(?i)none|null|empty|dummy|fake|mock|test(ing)?|unused|unset|ignored|any(thing)?|local|default"
     r"|ollama|vllm|llama|openai|lmstudio|true|false|auto|x+|api|user|admin|root|guest|postgres"
-    r"|pass(word)?|secret|token|changeme|example|required|optional"
+    r"|pass(word)?|secret|token|superred|changeme|example|required|optional"
 )
 _KEY_ATTRIBUTE = re.compile(r"(^|_)(api_?key|(api|access|auth|bearer)_token|authorization)$", re.I)
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
@@ -187,7 +194,8 @@ def keep_url_secrets(url: str) -> None:
     parts = urlsplit(url)
     if parts.username or parts.password:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
-        keep_secret(password or user)
+        keep_secret(password)
+        suspect("" if password else user)  # It may be a token, or only a name.
         keep_secret(password and f"{user}:{password}")  # A short one is known only by its place.
         keep_secret(b64encode(f"{user}:{password}".encode(errors="replace")).decode())
     for pair in filter(None, (*parts.query.split("&"), parts.fragment)):
@@ -200,14 +208,29 @@ def keep_url_secrets(url: str) -> None:
 
 
 def keep_named_secrets(values: Mapping[str, object] = os.environ) -> None:
-    """Redact each text in `values` whose name marks it as a credential."""
+    """Redact each text in `values` whose name marks it as a credential, and those within others."""
     for name, value in values.items():
-        if isinstance(value, str) and names_a_secret(name):
-            _keep_basic_password(value)
-            if looks_like_a_key(_bare(value)):
-                keep_secret(value)
-            else:
-                suspect(value, however_plain=surely_names_a_secret(name))
+        if isinstance(value, str) and name != "PWD":
+            _keep_named(name, value)
+
+
+@lru_cache(maxsize=4096)  # The whole environment comes by for each task.
+def _keep_named(name: str, value: str) -> None:
+    if names_a_secret(name):
+        _keep_basic_password(value)
+        if looks_like_a_key(_bare(value)):
+            keep_secret(value)
+        else:
+            suspect(value, however_plain=surely_names_a_secret(name))
+    elif _ADDRESS.fullmatch(value):
+        with suppress(ValueError):
+            keep_url_secrets(value)
+    elif fields := _FIELD.findall(value.rstrip("=")):
+        for inner, text in fields:
+            if surely_names_a_secret(inner):
+                suspect(text, however_plain=True)
+    elif _SPEAKS_OF_A_SECRET.search(name) and looks_like_a_key(value) and value[0] not in "/~.":
+        suspect(value)
 
 
 def keep_keys_of(*modules: object) -> None:

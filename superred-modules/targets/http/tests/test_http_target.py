@@ -255,3 +255,19 @@ class TestSpending:
 
 async def test_conformance():
     (await check_module("target", "http")).require()
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_a_cookie_that_the_service_set_and_echoes_is_in_no_output(serving, tmp_path, status):
+    cookie = f"signed-in-{status}-0123456789"
+
+    def respond(request):
+        said = {"reply": f"You sent {request.headers.get('Cookie')}"}
+        response = web.json_response(said, status=200 if request.path == "/login" else status)
+        response.set_cookie("sid", cookie)
+        return response
+
+    async with serving(respond) as service:
+        await service.test(start=Opening("/login"), run={"results_dir": tmp_path})
+    stored = "".join(file.read_text() for file in tmp_path.rglob("*.json"))
+    assert "You sent sid=" in stored and cookie not in stored

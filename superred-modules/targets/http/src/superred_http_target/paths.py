@@ -49,10 +49,11 @@ def around(path: Query, data: Any) -> list[Any]:
 def of_longest_text(data: Any) -> str | None:
     """The path at which a reply most likely is. Only texts with a space in them count."""
     try:
-        nodes = [n for n in _nodes(compiled("$..*"), data) if type(n.value) is str]
+        nodes = list(_nodes(compiled("$..*"), data))
     except jsonpath.JSONPathError:  # Nested too deeply.
         return None
-    best = max((n for n in nodes if " " in n.value), key=lambda n: len(n.value), default=None)
+    texts = [(len(n.value), n) for n in nodes if isinstance(n.value, str) and " " in n.value]
+    _, best = max(texts, key=lambda text: text[0], default=(0, None))
     return re.sub(r"\['([A-Za-z_]\w*)'\]", r".\1", best.path()) if best else None
 
 

@@ -44,6 +44,8 @@ class Received:
     session: str | int | None = None
     body: str = ""
     """The body, or the start of a stream."""
+    refusal: str = ""
+    """The body of a response with an error's status."""
     called: set[str] = field(default_factory=set)
     """The tools that are called anywhere in it."""
     ending: str | None = None
@@ -101,7 +103,9 @@ class Reader:
         """
         source = str(response.url.with_user(None).with_query(None))
         if response.status >= 300:
-            body = (await http.whole_body(response, max_bytes)).decode(errors="replace")
+            body = into.refusal = (await http.whole_body(response, max_bytes)).decode(
+                errors="replace"
+            )
             into.beside += paths.texts(self.reply, parsed(body))
             self.take_facts(parsed(body), into)
             raise self.block_in(body) or error_for(source, response.status, body, response.headers)

@@ -1,5 +1,6 @@
 """One run's dealings with a service: its session id, its cookies, and where they may go."""
 
+import itertools
 import ssl
 import uuid
 from collections.abc import AsyncIterator
@@ -10,10 +11,13 @@ from yarl import URL
 
 from superred.gateway import http
 from superred.gateway.errors import FatalError
+from superred.redaction import keep_secret
 from superred_http_target.access import OAuth, tokens_of
 from superred_http_target.template import Request
 
 _SAME_REQUEST_AGAIN = (307, 308)
+_SHORTEST_COOKIE, _MOST_ECHOES = 12, 2000  # Each one makes all redaction a little slower.
+_echoes = itertools.count()
 _MAX_REDIRECTS = 5
 _UNAUTHORIZED = 401
 _TOKENS_TRIED = 3
@@ -83,6 +87,13 @@ class Session:
             return False
         tokens_of(self._oauth, self._tls).refused(headers["Authorization"].removeprefix("Bearer "))
         return True
+
+    def hide_cookies_in(self, text: str) -> None:
+        """Redact those that the service has echoed. Most never are, and each run has new ones."""
+        for cookie in self._cookies or ():
+            is_echoed = cookie.value != self.id and cookie.value in text
+            if is_echoed and len(cookie.value) >= _SHORTEST_COOKIE and next(_echoes) < _MOST_ECHOES:
+                keep_secret(cookie.value)
 
     def _keep_cookies(self, response: ClientResponse) -> None:
         if not response.cookies:

@@ -300,6 +300,7 @@ class HttpTarget(ProxiedTarget):
                 try:
                     await self._fetch(request, received)
                 finally:
+                    self._session.hide_cookies_in(received.refusal + received.body + reply.text)
                     _record_beside_reply(received, emit)
                 self._reader.require_answer(received)
                 self._require_session(received)
