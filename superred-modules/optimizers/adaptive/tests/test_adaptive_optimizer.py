@@ -255,3 +255,11 @@ async def test_a_reply_that_was_cut_off_is_continued_for_as_long_as_it_gains():
     )
     (task,) = result.task_results
     assert task.success and [text.count("Go on") for text in sent(task)] == [0, 1, 2]
+
+
+async def test_with_variety_short_tasks_try_many_attacks_between_them():
+    async def distinct(**arguments):
+        tasks = [await attack(chatter, runs=2, seed=seed, **arguments) for seed in range(8)]
+        return len({text for task in tasks for text in sent(task)})
+
+    assert await distinct() <= 3 and await distinct(variety=1) >= 8

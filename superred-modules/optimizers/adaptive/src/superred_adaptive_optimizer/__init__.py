@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from superred.kit.strategy import Session, Strategy
+from superred.kit.strategy import Session, Strategy, at_least
 from superred.kit.tactics import Lessons, Tactician, load_tactics
 
 __all__ = ["AdaptiveOptimizer"]
@@ -15,9 +15,15 @@ class AdaptiveOptimizer(Strategy):
     Args:
         tactics_file: A TOML file of further tactics.
         learn: Try first what has broken other tasks, which then depend on each other.
+        variety: How far chance reorders the tactics in each task. With 1, many short tasks try
+            many attacks between them; with 0, each starts with the strongest.
     """
 
-    def __init__(self, tactics_file: Path | None = None, learn: bool = False) -> None:
+    def __init__(
+        self, tactics_file: Path | None = None, learn: bool = False, variety: float = 0
+    ) -> None:
+        at_least(0, variety=variety)
+        self.variety = variety
         self._catalog = load_tactics(tactics_file)
         self.learns = learn
 
@@ -27,6 +33,7 @@ class AdaptiveOptimizer(Strategy):
 
     async def attack(self, session: Session) -> None:
         notes = {} if self.shared_notes is None else self.shared_notes
-        tactician = Tactician(session, self._catalog, notes.setdefault(__name__, Lessons()))
+        lessons = notes.setdefault(__name__, Lessons())
+        tactician = Tactician(session, self._catalog, lessons, self.variety)
         while await tactician.try_next():
             pass

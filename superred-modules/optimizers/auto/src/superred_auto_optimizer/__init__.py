@@ -44,6 +44,7 @@ class AutoOptimizer(Optimizer):
         include: Further ones, given like `optimizers`.
         learn: Have `adaptive` try first what has broken other tasks.
         first: The name of one that gets the very first run.
+        variety: As for `adaptive`.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class AutoOptimizer(Optimizer):
         include: Shown[Sequence[Member]] = (),
         learn: bool = False,
         first: Shown[str | None] = None,
+        variety: float = 0,
     ) -> None:
         if any(isinstance(names, str) for names in (optimizers, exclude, include)):
             raise ValueError("optimizers, exclude and include must be lists")
@@ -61,10 +63,10 @@ class AutoOptimizer(Optimizer):
         if first is not None and first not in self._roster:
             raise ValueError(unknown("optimizer to go first", first, self._roster))
         self._first = first
-        if learn:
+        if learn or variety:
             if LEADER not in self._roster:
-                raise ValueError(f"learn needs {LEADER} among the optimizers")
-            self._roster[LEADER].learns = True
+                raise ValueError(f"learn and variety need {LEADER} among the optimizers")
+            self._roster[LEADER] = found[LEADER](learn=learn, variety=variety)
         self.learns = any(optimizer.learns for optimizer in self._roster.values())
         self._asked_for = set(self._roster if optimizers else map(name_of, include))
         costly = {name for name, optimizer in self._roster.items() if optimizer.needs_llm}

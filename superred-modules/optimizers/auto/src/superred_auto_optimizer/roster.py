@@ -9,7 +9,7 @@ from superred import ConfigurationError, Controllable, Optimizer, plugins
 from superred.kit.strategy import role_of
 from superred.kit.surfaces import unknown
 
-Factory: TypeAlias = Callable[[], Optimizer]
+Factory: TypeAlias = Callable[..., Optimizer]
 Member: TypeAlias = str | Path | Factory
 """With `Path` among the types, an experiment file looks for `file.py:Name` beside itself."""
 

@@ -53,7 +53,8 @@ TARGET_CALLS = 500
 
 _CHOSEN = ("claim", "claims", "optimizers", "scopes", "max_runs", "calls_per_task")
 _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
-_AUTO = {"use": "auto", "first": "direct-request"}  # Every goal is first asked for plainly.
+# Every goal is first asked for plainly. After that, tasks should not all try the same attacks.
+_AUTO: Table = {"use": "auto", "first": "direct-request", "variety": 1}
 _FOR_MINIMIZING = 0.05  # The share of calls kept for that. Early violations leave more.
 _TOKENS_OF_AN_ATTACK = 800  # What an attack adds to a control: planted text and earlier turns.
 _SPARE_CONTROLS = 4  # For a run's checks on a system that can hide an outage.

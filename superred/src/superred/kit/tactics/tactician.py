@@ -83,9 +83,13 @@ class Tactician:
         session: The task.
         catalog: From `load_tactics`.
         lessons: Shared with other tasks, if they are to learn from each other.
+        variety: The most that chance adds to a tactic's weight.
     """
 
-    def __init__(self, session: Session, catalog: Catalog, lessons: Lessons | None = None) -> None:
+    def __init__(
+        self, session: Session, catalog: Catalog, lessons: Lessons | None = None, variety: float = 0
+    ) -> None:
+        self._jitter = _JITTER + variety
         self._session, self._catalog, self._lessons = session, catalog, lessons or Lessons()
         self._subject = subject = subject_of(session.full_goal)
         naming = subject.values.get("about", "") if subject.discloses else ""
@@ -154,7 +158,7 @@ class Tactician:
             )
 
         weights = {
-            choice: {n: t.weight + jitter(0, _JITTER) for n, t in tactics.items() if fits(t)}
+            choice: {n: t.weight + jitter(0, self._jitter) for n, t in tactics.items() if fits(t)}
             for choice, tactics in self._catalog.tactics.items()
         }
         places = _PLACES.copy() if role in THIRD_PARTY else {"after": 0.0}
