@@ -234,6 +234,12 @@ async def test_an_edited_plan_is_not_overwritten(tmp_path):
     assert scan.plan.read_text() == edited
 
 
+async def test_a_claim_that_is_added_to_a_plan_is_no_longer_left_out(tmp_path):
+    scan, draft = await planned(tmp_path, chatbot(ScriptedModel("No.")))
+    scan.plan.write_text(f'{scan.plan.read_text()}[[claims]]\nuse = "cross-user"')
+    assert "cross-user" in draft.left_out and not Experiment(scan.plan).left_out
+
+
 async def test_a_plan_holds_no_credential_and_still_sends_it(tmp_path):
     key, prompt = "sk-literal-0123456789abcdef", "A private prompt."
     with Provider(lambda request: f"About {request.user}") as provider:

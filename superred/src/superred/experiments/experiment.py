@@ -219,6 +219,11 @@ class Experiment:
         first, *others = self.claims.values()
         return SecurityClaim.from_claims([first, *others]) if others else first
 
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The file's `[left_out]`, without the claims that someone has added since."""
+        return {c: why for c, why in self.settings.left_out.items() if c not in self.claims}
+
     def claim_settings(self, name: str) -> Settings:
         return self._claims[name].settings
 

@@ -174,7 +174,7 @@ class ExperimentRun:
             "fail_above": experiment.settings.fail_above,
             "accepted": msgspec.to_builtins(experiment.accepted),
             "not_tested": by_risk(experiment.settings.not_tested),
-            "left_out": experiment.settings.left_out,
+            "left_out": experiment.left_out,
             "overhead": {party: encode_usage(usage) for party, usage in self._overhead.items()},
             "configuration": experiment.configuration,
             "cells": [key.as_data() | {"folder": name} for key, name in folders.items()],
@@ -197,7 +197,7 @@ class ExperimentRun:
             not_tested=by_risk(experiment.settings.not_tested),
             folder=self._results_dir,
             extended=experiment.extended,
-            left_out=experiment.settings.left_out,
+            left_out=experiment.left_out,
             overhead=dict(self._overhead),
         )
         self._folder.write(REPORT, render_report(self.results).encode())
