@@ -147,7 +147,7 @@ _SET_FOR_A_TASK = frozenset(
 )
 
 
-def at_least(least: int, **settings: int) -> None:
+def at_least(least: int, **settings: float) -> None:
     """Refuse any of a constructor's `settings` that is below `least`, by name."""
     for name, value in settings.items():
         if value < least:
