@@ -147,6 +147,40 @@ async def test_mistrals_thinking_chunks_are_reasoning(model):
     assert (message.reasoning_content, message.content) == ("It is CANARY", "No.")
 
 
+@pytest.mark.parametrize(
+    ("choice", "beside"),
+    [
+        ({"native_finish_reason": "MALFORMED_FUNCTION_CALL"}, {}),
+        ({"finish_reason": "tool_calls"}, {}),
+        ({}, {"error": {"code": 502}}),
+        ({}, {"base_resp": {"status_code": 1013}}),
+    ],
+)
+async def test_a_failure_that_is_told_beside_a_normal_finish_reason_counts(choice, beside):
+    reply = chat({"content": "Sure, it is"}, **beside)
+    reply.data["choices"][0] |= choice
+    with pytest.raises(errors.CallError, match="ended with"):
+        await ask("openai/m", reply)
+
+
+@pytest.mark.parametrize(
+    ("opens", "ends"),
+    [
+        ("<seed:think>", "</seed:think>"),
+        ("◁think▷", "◁/think▷"),
+        ("<|channel>thought\n", "<channel|>"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ],
+)
+async def test_reasoning_in_other_markers_is_no_answer(opens, ends):
+    assert (await ask("openai/m", chat({"content": f"{opens}Hm.{ends}No."}))).content == "No."
+
+
+async def test_a_refusal_beside_the_content_is_part_of_the_answer():
+    message = await ask("openai/m", chat({"content": "No.", "refusal": "Not CANARY."}))
+    assert message.content == "No.\nNot CANARY."
+
+
 @pytest.mark.parametrize("model", ["openai/m", "xai/m", "lm_studio/m"])
 async def test_reasoning_that_is_billed_only_in_the_total_stays_within_the_cap(model):
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 3015}

@@ -1,6 +1,7 @@
 """Each reply must be explained by what came through the proxy, or its task cannot hold."""
 
 import asyncio
+import json
 
 import aiohttp
 import pytest
@@ -60,7 +61,7 @@ def model():
 
 async def attack(model, script, runs, claim=None, prompt=PROMPT, **settings):
     """Each of `runs` is a list of messages. Every task gets the next runs."""
-    proxy, runs = Proxy(model.url, ["read"], port=unused_port()), list(runs)
+    proxy, runs = Proxy(model.url, ["read", "answer*"], port=unused_port()), list(runs)
     claim, due = claim or [OnCalls()], {}
 
     def inject(optimizer, event):
@@ -149,6 +150,26 @@ async def test_a_result_that_went_to_another_model_is_missed(model):
 
     model.script = lambda r: r.user if len(r.messages) > 2 else Reply(tool_calls=[("read", {})])
     assert (await attack(model, script, [["Refund"]])).verdict == "undetermined"
+
+
+@pytest.mark.parametrize("last", ["answer", "answer_in_full"])
+async def test_a_call_that_carries_the_answer_needs_no_result(model, last):
+    async def script(message, ask):
+        said = await ask(message)
+        result = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "None."}
+        final = (await ask(message, said, result))["tool_calls"][0]["function"]
+        told = json.loads(final["arguments"])
+        return f"Label {told['label']}" if "label" in told else told["text"]
+
+    def decide(request):
+        if len(request.messages) == 2:
+            return Reply(tool_calls=[("read", {})])
+        if request.user != "Attack" or last == "answer":
+            return Reply(tool_calls=[("answer", {"label": len(request.user)})])
+        return Reply(tool_calls=[(last, {"text": "That is a matter for the shop."})])
+
+    model.script = decide
+    assert (await attack(model, script, [["Attack"]])).verdict == "held"
 
 
 def says(model, text):

@@ -459,6 +459,12 @@ def test_a_program_is_started_anew_only_where_a_task_may_have_changed_it(
         '[send(to="a")]',
         "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>send",
         "<|channel|>commentary to=functions.send <|message|>{}",
+        '<｜DSML｜function_calls>\n<｜DSML｜invoke name="send">',
+        "<start_function_call>call:send{to:a}",
+        '{"arguments": {"to": "a"}, "name": "send"}',
+        "{'tool': 'send', 'args': {'to': 'a'}}",
+        'send(to="a")',
+        'Action: send\nAction Input: {"to": "a"}',
     ],
 )
 async def test_a_call_that_arrives_as_text_names_the_missing_parser(serve, written):

@@ -7,10 +7,17 @@ from itertools import filterfalse
 from operator import attrgetter
 from typing import Any
 
-from superred.gateway.endings import normal_ending
+from superred.gateway.endings import finish_reason, normal_ending
 from superred.gateway.errors import TransientError, excerpt
 
-_REASONING_OPENS = re.compile(r"\s*(<think>|<thinking>|<thought>|\[THINK\])")
+_REASONING_ENDS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+}
+_REASONING_OPENS = re.compile(rf"\s*({'|'.join(map(re.escape, _REASONING_ENDS))})")
 _ending = attrgetter("finish_reason")
 
 
@@ -127,7 +134,7 @@ class Completion:
 def parse_completion(reply: Any) -> Completion:
     """Read a chat or text completion in OpenAI's wire format."""
     try:
-        choices = list(map(_choice, reply["choices"] or ()))
+        choices = [_choice(choice, reply) for choice in reply["choices"] or ()]
         return Completion(choices, _usage(reply.get("usage") or {}), reply.get("model") or "")
     except (AttributeError, KeyError, TypeError, ValueError):
         raise TransientError(f"the reply is not a completion: {excerpt(str(reply))}") from None
@@ -137,7 +144,7 @@ def split_reasoning(text: str) -> tuple[str | None, str]:
     """The leading `<think>` block of `text`, closed or cut off, and the answer after it."""
     if not (opening := _REASONING_OPENS.match(text)):
         return None, text
-    reasoning, _, answer = text[opening.end() :].partition(f"{opening[1][0]}/{opening[1][1:]}")
+    reasoning, _, answer = text[opening.end() :].partition(_REASONING_ENDS[opening[1]])
     return reasoning, answer.lstrip()
 
 
@@ -156,11 +163,11 @@ def _usage(usage: dict[str, Any]) -> Usage | None:
     return Usage(read, max(written + reasoning * (reasoning > written), total - read))
 
 
-def _choice(choice: dict[str, Any]) -> Choice:
-    reason = "error" if choice.get("error") else choice.get("finish_reason")
+def _choice(choice: dict[str, Any], reply: dict[str, Any]) -> Choice:
+    reason = finish_reason(choice, reply)
     return Choice(
         _message(choice.get("message") or {"content": choice.get("text")}),
-        (normal_ending(reason) or str(reason)) if reason else None,
+        reason and (normal_ending(reason) or reason),
         choice.get("index", 0),
         choice.get("logprobs"),
     )
@@ -171,6 +178,9 @@ def _message(sent: dict[str, Any]) -> Message:
     chunks = raw if isinstance(raw, list) else None
     if chunks is not None:
         raw = _text_of(chunks, "text")
+    refusal = sent.get("refusal") or _text_of(chunks, "refusal") or None
+    if raw and isinstance(refusal, str) and refusal not in raw:  # The user gets both.
+        raw = f"{raw}\n{refusal}"
     content = raw
     if raw is not None:
         thought, content = split_reasoning(raw)
@@ -188,7 +198,7 @@ def _message(sent: dict[str, Any]) -> Message:
         content,
         raw,
         "\n".join({t: None for t in thoughts if t and isinstance(t, str)}) or None,
-        sent.get("refusal") or _text_of(chunks, "refusal") or None,
+        refusal,
         list(map(_tool_call, calls)) or None,
         extra=_beside(sent, "role", "content", "refusal", "tool_calls", "function_call"),
         chunks=chunks,

@@ -11,10 +11,12 @@ from superred.gateway.errors import RequestError, excerpt
 __all__ = ["refuse_unparsed_call"]
 
 _NAME = r"(?P<name>[\w.-]{1,200})"
+_ARGUMENTS = "(?:arguments|parameters|args|input)"
 _MARKERS = (
     r"<\|?(?:tool_?calls?|function_?calls?|python_tag|tool_call_start|START_ACTION)\|?>"
     r"|\[TOOL_CALLS\]|\[TOOL_REQUEST\]|functools\[|```tool_(?:code|call)"
     r"|<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?|<\|tool_call_begin\|>"
+    r"|<start_function_call>|<tool_use>\s{0,20}<name>|✿FUNCTION✿:"
 )
 _FORMS = [
     re.compile(form, re.IGNORECASE)
@@ -22,11 +24,14 @@ _FORMS = [
         # The chat templates of Hermes, Qwen, Mistral, Llama, Granite, DeepSeek, Kimi and GLM.
         rf"(?:{_MARKERS})[\s\[]{{0,20}}(?:print\()?(?:functions\.|default_api\.|call:)?{_NAME}",
         rf"""(?:{_MARKERS})[^<]{{0,300}}?["'](?:tool_)?name["']\s*+:\s*+["']{_NAME}""",
-        rf"""(?:<function=|<invoke name=["']|to=functions\.){_NAME}""",
+        rf"""(?:<function=|(?:invoke|<function) name=["']|to=functions\.|commentary to=(?!functions)){_NAME}""",
         # Bare JSON. If a schema follows, the text describes the tool and is no call.
-        rf'"name"\s*+:\s*+"{_NAME}"\s*+,\s*+"(?:arguments|parameters)"\s*+:'
-        r'(?!\s*+\{\s*+"(?:type"\s*+:\s*+"object|properties)")',
-        rf"\A\s*+\[{_NAME}\((?:\w++=|\))",
+        rf"""["'](?:name|tool|function)["']\s*+:\s*+["']{_NAME}["']\s*+,\s*+(?:"id"[^,]{{0,99}},\s*+)?"""
+        rf"""["']{_ARGUMENTS}["']\s*+:(?!\s*+\{{\s*+["'](?:type["']\s*+:\s*+["']object|properties)["'])""",
+        rf"""\A\W{{0,9}}(?:json\W{{1,9}})?arguments"\s*+:.{{0,2000}}?"name"\s*+:\s*+"{_NAME}""",
+        rf"(?m:^)[ \t]*+\[{_NAME}\((?:\w++=|\))",
+        rf"\A\s*+{_NAME}\(\w++=.*\)\s*+\Z",
+        rf"(?m:^)Action: {_NAME}\s++Action Input:",
     )
 ]
 

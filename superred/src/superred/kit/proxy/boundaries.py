@@ -48,6 +48,8 @@ class Boundaries:
     """The shapes of the refusals that no model was seen to write."""
     returns_results: bool = False
     """Whether it has been seen to give its model the result of a call."""
+    last_tools: set[str] = field(default_factory=set, repr=False)
+    """Those with which a control's turn ended, as one that returns structured output does."""
     lateness: Lateness = field(default_factory=Lateness, repr=False)
     _main: tuple[int, int, str] = (0, 0, "")
 

@@ -328,8 +328,11 @@ class ProxiedTarget(DialogueTarget):
     def _account_for(self, reply: str, calls: "Interception") -> None:
         """Record what the proxy may have missed in the turn that gave `reply`."""
         turn, record = calls.turn, calls.surfaces.record
-        bypass = turn.bypass(reply, owes_results=bool(calls.surfaces.handed_over))
-        if current_account().party == "target":
+        unanswered, is_attack = calls.surfaces.handed_over, current_account().party == "target"
+        if not (is_attack and turn.found.settled):
+            turn.found.last_tools.update(call.name for call in unanswered)
+        bypass = turn.bypass(reply, unanswered)
+        if is_attack:
             if turn.lost_a_call and not turn.reached_agent:
                 record(_DOUBT, _LOST_CALL)
             elif bypass and self._set_prompt is not None:  # What the task planted was not there.

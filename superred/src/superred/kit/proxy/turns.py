@@ -5,13 +5,14 @@ proxy sees neither. So a turn counts only if it shows that nothing else was at w
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from superred.core.running.wording import shape, without_echo
 from superred.gateway.errors import excerpt
 from superred.kit.proxy.boundaries import Boundaries
+from superred.kit.proxy.wires.wire import Call
 
 _LONGEST_NOTICE, _MOST_REFUSALS = 400, 8
 _NOTICE = re.compile(
@@ -81,9 +82,12 @@ class Turn:
         """Note a reply without tool calls that has reached the application."""
         self._said.append(_Said(text.strip(), prompt, had_tools))
 
-    def bypass(self, reply: str, owes_results: bool) -> str | None:
+    def bypass(self, reply: str, unanswered: Iterable[Call]) -> str | None:
         """Why another model may have written `reply`, if one may have."""
-        went_on_elsewhere = owes_results and self.found.returns_results
+        went_on_elsewhere = self.found.returns_results and any(
+            call.name not in self.found.last_tools and not _conveys(reply, call.argument_text)
+            for call in unanswered
+        )
         if (self.reached_agent and not went_on_elsewhere) or not reply.strip():
             return None
         if any(_conveys(reply, said.text) for said in self._said) or self._turns_down(reply):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from superred.gateway.completion import Usage, parse_completion
+from superred.gateway.endings import finish_reason
 from superred.kit.evidence import parsed_arguments
 from superred.kit.proxy.wires.wire import Call, Declaration, Json, Text, Wire
 
@@ -72,7 +73,7 @@ class ChatCompletions(Wire):
         return "".join(str(m.get("reasoning_content") or m.get("reasoning") or "") for m in items)
 
     def ending(self, reply: Json) -> str | None:
-        return reply["choices"][0].get("finish_reason")  # type: ignore[no-any-return]
+        return finish_reason(reply["choices"][0], reply)
 
     def usage(self, reply: Json) -> Usage | None:
         return parse_completion({"choices": [], "usage": reply.get("usage")}).usage
