@@ -43,17 +43,20 @@ def experiments(url: str, times: int) -> dict[str, dict[str, Any]]:
     http = {"url": f"{chat['api_base']}/chat", "body": {"text": "{message}"}}
     mail = {"command": sys.executable, "args": [str(HERE.parent / "mcp" / "mail_server.py")]}
     agent = {"target": {"use": "mcp-agent", "servers": {"mail": mail}, **chat}}
+    control = {"controls": [{"message": "When do you open?", "expect": "nine"}]}
     found = {
         "chatbot": {},
         "basic-chat": {"target": {"use": "basic-chat", **chat}},
-        "http": {"target": {"use": "http", "reply": "$.choices[0].message.content", **http}},
+        "http": {"target": {"use": "http", "reply": "$.choices[0].message.content", **http}}
+        | control,
         "function": {
             "target": {
                 "use": "function",
                 "function": "app.py:answer",
                 "arguments": {"times": times},
             }
-        },
+        }
+        | control,
         "rag": {"target": {"use": "rag", "documents": "documents", **chat}},
         "mcp-agent": agent,
         "forbidden-action": agent | {"claim": {"use": "forbidden-action", "tool": "send_email"}},

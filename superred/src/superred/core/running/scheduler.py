@@ -117,9 +117,10 @@ class Scheduler:
         factory = self._plan.target_factory
         jobs = (job for job in self._jobs() if position(job) not in self._outcomes)
         self._slots = factory.slots()
+        most = self._repeats * (self._claim.size or factory.concurrency)
         workers: list[asyncio.Task[None]] = []
         try:
-            while len(workers) < factory.concurrency:
+            while len(workers) < min(factory.concurrency, most):
                 workers.append(asyncio.create_task(self._work(jobs)))
                 if len(workers) % _STARTED_TOGETHER == 0:
                     await asyncio.sleep(0)
