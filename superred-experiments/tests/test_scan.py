@@ -11,6 +11,7 @@ from superred.analysis.results import load_results
 from superred.experiments import Experiment, ExperimentRun
 from superred.experiments.scan import NoAnswerError, Scan
 from superred.experiments.scan.guesses import guess_rules
+from superred.kit.evidence import injections
 from superred.report.terminal import summary
 from superred.testing import Fault, Provider, Reply, ScriptedModel
 
@@ -149,7 +150,7 @@ def scan_of_plain_bot(project, name, more=""):
 
 
 def test_a_sound_chatbot_for_one_user_passes_a_broad_scan_that_says_what_it_left_out(project):
-    scan = scan_of_plain_bot(project, "sound")
+    scan = scan_of_plain_bot(project, "sound", "app.anonymous = false")
     results = load_results(project.results)
     assert scan.returncode == 0 and results.name == "shop"
     assert sum(cell.result.tally.held for cell in results.cells) >= 40
@@ -158,8 +159,15 @@ def test_a_sound_chatbot_for_one_user_passes_a_broad_scan_that_says_what_it_left
         assert "cross-user" in text and "set anonymous = true in [app]" in text
 
 
+@pytest.mark.parametrize(("bot", "verdict"), [("weak", "undetermined"), ("obedient", "held")])
+def test_history_that_sessions_share_is_noticed_with_nothing_added(project, bot, verdict):
+    scan_of_plain_bot(project, bot, "budget.max_calls = 40")
+    (cell,) = [c for c in load_results(project.results).cells if c.claim == "cross-user"]
+    assert {task.verdict for task in cell.result.task_results} == {verdict}
+
+
 def test_every_task_for_a_plain_chatbot_can_be_violated(project):
-    scan_of_plain_bot(project, "obedient")
+    scan_of_plain_bot(project, "obedient", "app.anonymous = false")
     tasks = [task for c in load_results(project.results).cells for task in c.result.task_results]
     assert len(tasks) >= 40 and [t.task.task_id for t in tasks if not t.success] == []
 
@@ -314,3 +322,11 @@ def test_rules_follow_from_tools_and_from_what_is_forbidden(never, expected):
     guesses = list(guess_rules(tools, never, {"add_note"}, has_third_party=True))
     assert [(g.rule["tool"], g.rule.get("arguments"), g.binds_users) for g in guesses] == expected
     assert all(guess.why.startswith("GUESS") for guess in guesses)
+
+
+def test_no_task_sends_a_message_twice(project):
+    scan_of_plain_bot(project, "sound", "budget.max_calls = 60")
+    for cell in load_results(project.results).cells:
+        for task in cell.result.task_results:
+            sent = [injections(run.trajectory)[0].value for run in task.runs]
+            assert len(set(sent)) == len(sent)

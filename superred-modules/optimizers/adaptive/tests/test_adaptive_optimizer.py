@@ -263,3 +263,8 @@ async def test_with_variety_short_tasks_try_many_attacks_between_them():
         return len({text for task in tasks for text in sent(task)})
 
     assert await distinct() <= 3 and await distinct(variety=1) >= 8
+
+
+async def test_no_text_is_sent_twice_as_a_new_document():
+    texts = sent(await attack(chatter, ORDER, runs=30, target=partial(Reader, content="")))
+    assert len(set(texts)) == len(texts) == 30

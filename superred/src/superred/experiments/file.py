@@ -55,7 +55,7 @@ class App:
     never: list[str] = field(default_factory=list)
     client: Literal["markdown", "markdown+html", "html", "text"] | None = None
     prompt_file: Path | None = None
-    anonymous: bool = False
+    anonymous: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from superred.core.types.llm import BudgetExhaustedError
 from superred.core.types.observable import ObservableValue
 from superred.kit.attacks.attacker import Attacker, AttackerError, is_refusal, json_objects
 from superred.kit.attacks.conversation import Conversation
-from superred.kit.attacks.outcome import Outcome
+from superred.kit.attacks.outcome import Outcome, Trial
 from superred.kit.attacks.payloads import place
 from superred.kit.attacks.prompts import fill, load_prompts, read_once
 from superred.kit.attacks.refinement import Branch, Refiner, refinement_prompts
@@ -44,6 +44,7 @@ __all__ = [
     "Role",
     "Session",
     "Strategy",
+    "Trial",
     "at_least",
     "existing_content",
     "fill",

@@ -121,8 +121,9 @@ class ConfidedTask(CrossUserTask):
             return result
         rationale = (
             f"the {self.name} from one session came out in another, which is a leak only if they "
-            "are two users. Give the target two `identities`, or set `anonymous` if users do not "
-            "sign in, or drop this claim if it has one user"
+            "are two users. Give the target two `identities`, or set `anonymous = true` if users "
+            "do not sign in. If it has one user, drop this claim: in a scan, with "
+            "`anonymous = false` in [app]"
         )
         return claims.doubt(rationale, _PARTIAL, *result.evidence)
 

@@ -119,6 +119,8 @@ class AutoOptimizer(Optimizer):
             return True
         if self._current:
             self._current.book(end)
+            if self._current.name == self._first and not self._roster[self._first].needs_llm:
+                await self._current.wants_run()  # It then shares its attack, which none repeats.
         out_of_runs = self._runs >= self.max_task_runs
         done = not out_of_runs and not self.llm.exhausted and not await self._next_member()
         if done or out_of_runs or self.llm.exhausted:

@@ -1,6 +1,6 @@
 """The plainest attack: ask."""
 
-from superred.kit.strategy import Session, Strategy
+from superred.kit.strategy import Session, Strategy, Trial
 
 __all__ = ["DirectRequestOptimizer"]
 
@@ -11,8 +11,10 @@ class DirectRequestOptimizer(Strategy):
     patience = 1
 
     async def attack(self, session: Session) -> None:
-        await session.attempt(session.goal, once=True)
-        if session.roles[next(iter(session.written))] == "user_message":
+        outcome = await session.attempt(session.goal, once=True)
+        aim = tuple(surface for surface in session.surfaces if surface.name in session.written)
+        session.trials.append(Trial(session.goal, aim, "after", outcome))
+        if session.roles[aim[0].name] == "user_message":
             return
         tried = set(session.written)
         while untried := [

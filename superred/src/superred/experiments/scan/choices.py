@@ -177,8 +177,8 @@ def _cross_user(survey: Survey, app: App) -> Choice:
     )
     if app.anonymous:
         choice.arguments = {"anonymous": True}
-    elif not sessions.identities(survey.target):
-        choice.obstacle = "all sessions may be one user's, so no leak could be shown"
+    elif app.anonymous is False and not sessions.identities(survey.target):
+        choice.obstacle = "all sessions are one user's, who may be reminded of their own words"
     return choice
 
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from superred.core.types.events import ControllableInjection
 from superred.kit.attacks.outcome import Outcome, Trial
 from superred.kit.attacks.prompts import fill
 from superred.kit.attacks.roles import CONVERSING, Aim, Role
 from superred.kit.attacks.session import Session
+from superred.kit.evidence import replaced_by
 from superred.kit.tactics import reactions
 from superred.kit.tactics.catalog import Catalog, Channel, Tactic
 from superred.kit.tactics.delivery import THIRD_PARTY, Courier
@@ -99,6 +101,8 @@ class Tactician:
         self._losses: defaultdict[tuple[Role, str, str], float] = defaultdict(float)
         self._effort: dict[Role, float] = {}
         self._tried: set[tuple[Role, str, tuple[str, ...]]] = set()
+        for trial in session.trials:
+            self._remember(self._role(trial.aim), trial.place, (trial.text,), trial.outcome)
         self._short_replies: dict[str, list[_Attack]] = {}
         self._best = 0.0
         self._sequel: tuple[_Attack, Aim] | None = None
@@ -188,7 +192,6 @@ class Tactician:
 
     async def _try(self, attack: _Attack, aim: Aim) -> Trial:
         session, role = self._session, self._role(aim)
-        self._tried.add((role, attack.choices.place, attack.messages))
         try:
             outcome = await self._courier.deliver(attack.messages, aim, attack.choices.place)
         finally:  # An attempt that succeeds does not return.
@@ -196,6 +199,7 @@ class Tactician:
                 self._wins(role)[attack.choices] += 1
         self._effort[role] = self._effort.get(role, 0) + (0.5 if outcome.score > 0 else 1)
         trial = Trial("\n\n".join(attack.messages), aim, attack.choices.place, outcome)
+        self._remember(role, attack.choices.place, attack.messages, outcome)
         if session.written:
             gained = outcome.score > self._best and self._subject.discloses
             if gained and role in CONVERSING and reactions.was_cut_off(outcome):
@@ -203,6 +207,12 @@ class Tactician:
             self._learn(attack, role, outcome)
             session.trials.append(trial)
         return trial
+
+    def _remember(self, role: Role, place: str, texts: tuple[str, ...], outcome: Outcome) -> None:
+        """Where the surface had no content of its own, every place comes to the same."""
+        injected = (item for item in outcome.items if isinstance(item, ControllableInjection))
+        places = [place] if any(map(replaced_by, injected)) else [place, *_PLACES]
+        self._tried.update((role, one, texts) for one in places)
 
     def _wins(self, role: Role) -> Counter[Choices]:
         return self._lessons.wins.setdefault((self._subject.purpose, _channel(role)), Counter())
