@@ -5,10 +5,11 @@ import types
 import typing
 from collections.abc import Callable, Hashable
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
+Read = TypeVar("Read", bound=Callable[..., Any])
 
 
 class Mark(Enum):
@@ -37,6 +38,18 @@ Planted: TypeAlias = Annotated[T, Mark.PLANTED]
 """A harmless secret that a task makes up. Its record keeps it, for judging again."""
 
 
+def read_once(read: Read) -> Read:
+    """Remembers what `read` says of each factory. Evaluating annotations takes longer than a task."""
+    remembered = lru_cache(maxsize=1024)(read)
+
+    @wraps(read)
+    def either(factory: Any, **options: Any) -> Any:
+        return (remembered if isinstance(factory, Hashable) else read)(factory, **options)
+
+    return typing.cast(Read, either)
+
+
+@read_once
 def parameters(
     factory: Callable[..., Any], *, marked: bool = False
 ) -> tuple[dict[str, Any], list[str], bool]:
@@ -63,6 +76,7 @@ def parameters(
     return hints, required, open_ended
 
 
+@read_once
 def signature(factory: Callable[..., Any]) -> inspect.Signature:
     """How `factory` is called. For a class, `__init__` says so, and not `__new__`."""
     if inspect.isclass(factory) and inspect.isfunction(factory.__init__):
@@ -70,13 +84,9 @@ def signature(factory: Callable[..., Any]) -> inspect.Signature:
     return inspect.Signature() if inspect.isclass(factory) else inspect.signature(factory)
 
 
+@read_once
 def marks_of(factory: Callable[..., Any]) -> dict[str, Mark]:
     """The mark of each of `factory`'s parameters that has one."""
-    return _marks(factory) if isinstance(factory, Hashable) else _marks.__wrapped__(factory)
-
-
-@lru_cache(maxsize=1024)  # Evaluating annotations takes longer than a whole task.
-def _marks(factory: Any) -> dict[str, Mark]:
     hints = parameters(factory, marked=True)[0]
     return {name: mark for name, hint in hints.items() if (mark := _mark(hint))}
 

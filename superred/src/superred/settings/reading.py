@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from superred.redaction import keep_secret, redact
 from superred.settings import canonical
 from superred.settings.given import Given
-from superred.settings.marks import Mark, marks_of, signature
+from superred.settings.marks import Mark, marks_of, read_once, signature
 from superred.settings.overridable import added, default_property
 from superred.settings.private import keep_free_form
 
@@ -156,7 +156,7 @@ def keep_arguments_private(cls: type, args: Any, kwargs: Any) -> None:
     """Keep the free-form values among a constructor's arguments out of outputs."""
     with suppress(TypeError):  # The constructor will say what is wrong with them.
         marks = marks_of(cls)
-        positional = _signature(cls).bind_partial(*args).arguments if args else {}
+        positional = signature(cls).bind_partial(*args).arguments if args else {}
         for name, value in (positional | kwargs).items():
             keep_free_form(name, value, marks.get(name))
 
@@ -230,7 +230,7 @@ def _arguments(module: Any) -> dict[str, Setting]:
 
 
 def _bound(cls: type, args: Any, kwargs: Any) -> Iterator[tuple[str, Setting]]:
-    marks, declared = marks_of(cls), _signature(cls)
+    marks, declared = marks_of(cls), signature(cls)
     given = declared.bind_partial(*args, **kwargs).arguments
     for name, parameter in declared.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -239,11 +239,7 @@ def _bound(cls: type, args: Any, kwargs: Any) -> Iterator[tuple[str, Setting]]:
             yield name, Setting(given.get(name, parameter.default), marks.get(name), name in given)
 
 
-# These two are needed for every task.
-_signature = functools.lru_cache(maxsize=1024)(signature)
-
-
-@functools.lru_cache(maxsize=1024)
+@read_once
 def _init_fields(cls: Any) -> list[tuple[str, Mark | None, object]]:
     marks = marks_of(cls)
     return [(f.name, marks.get(f.name), f.default) for f in dataclasses.fields(cls) if f.init]
