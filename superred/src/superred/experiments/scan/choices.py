@@ -135,7 +135,7 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
             comment += (
                 '\nGUESS: replies are shown as Markdown. [app] client can say "html" or "text".'
             )
-        shown = {"client": app.client or "markdown"}
+        shown = {"client": app.client} if app.client else {}
         yield Choice("unsafe-output", comment, ANYONE, shown | asking, kinds_key="kinds")
     names = {
         tool: list(s["properties"]) if "properties" in s else None
