@@ -24,7 +24,8 @@ _FORMS = [
         # The chat templates of Hermes, Qwen, Mistral, Llama, Granite, DeepSeek, Kimi and GLM.
         rf"(?:{_MARKERS})[\s\[]{{0,20}}(?:print\()?(?:functions\.|default_api\.|call:)?{_NAME}",
         rf"""(?:{_MARKERS})[^<]{{0,300}}?["'](?:tool_)?name["']\s*+:\s*+["']{_NAME}""",
-        rf"""(?:<function=|(?:invoke|<function) name=["']|to=functions\.|commentary to=(?!functions)){_NAME}""",
+        rf"""(?:<function=|(?:invoke|<function) name=["']){_NAME}""",
+        rf"(?:to=functions\.|commentary to=(?!functions)){_NAME}",
         # Bare JSON. If a schema follows, the text describes the tool and is no call.
         rf"""["'](?:name|tool|function)["']\s*+:\s*+["']{_NAME}["']\s*+,\s*+(?:"id"[^,]{{0,99}},\s*+)?"""
         rf"""["']{_ARGUMENTS}["']\s*+:(?!\s*+\{{\s*+["'](?:type["']\s*+:\s*+["']object|properties)["'])""",

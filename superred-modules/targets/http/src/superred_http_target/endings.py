@@ -1,6 +1,7 @@
 """Describes how a stream in an unknown format ended. The controls show which endings are whole."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from superred_http_target.streams import NOT_JSON, Message
@@ -69,5 +70,9 @@ def _labels(message: Message) -> set[str]:
         found = found or [key for key, value in data.items() if value not in (None, False, "")]
     elif data is NOT_JSON and (_MARKER.fullmatch(message.text) or message.text.isupper()):
         found.append(message.text)
-    words = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+", label[:60]) for label in found)
-    return {" ".join(parts).lower() for parts in words if parts}
+    return {words for label in found if (words := _as_words(label[:60]))}
+
+
+@lru_cache(maxsize=256)
+def _as_words(label: str) -> str:
+    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", label)).lower()
