@@ -9,7 +9,6 @@ pasted_text          after `take_pasted_text`, writes what the user pastes below
 import json
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Self
 
 from superred.core import (
@@ -178,7 +177,8 @@ class DialogueTarget(Target):
     @property
     def security_domain(self) -> SecurityDomain:
         facts = [value.observable.security_domain for value in self.get_observables()]
-        return _forest(*facts, *[point.security_domain for point in self.get_controllables()])
+        points = [point.security_domain for point in self.get_controllables()]
+        return SecurityDomain.around([USER_TAG, SYSTEM_TAG, *facts, *points])
 
     def get_controllables(self) -> list[Controllable]:
         return [USER_MESSAGE, *[SYSTEM_PROMPT] * self._prompted, *self._pasted]
@@ -265,8 +265,3 @@ class DialogueTarget(Target):
 
     async def teardown(self) -> None:
         pass
-
-
-@lru_cache(maxsize=64)
-def _forest(*tags: SecurityDomainTag) -> SecurityDomain:
-    return SecurityDomain.around([USER_TAG, SYSTEM_TAG, *tags])

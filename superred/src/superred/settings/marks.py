@@ -39,7 +39,7 @@ Planted: TypeAlias = Annotated[T, Mark.PLANTED]
 
 
 def read_once(read: Read) -> Read:
-    """Remembers what `read` says of each factory. Evaluating annotations takes longer than a task."""
+    """Remembers what `read` says of each factory, since that takes longer than a whole task."""
     remembered = lru_cache(maxsize=1024)(read)
 
     @wraps(read)

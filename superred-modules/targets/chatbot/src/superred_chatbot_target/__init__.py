@@ -7,7 +7,6 @@ system
   model_response     sees the model's output and reasoning, and rewrites it before delivery
 """
 
-from functools import lru_cache
 from typing import Unpack
 
 from superred import Address, Credential, LLMConfig, ModelOptions, Shown
@@ -23,8 +22,6 @@ __all__ = [
     "USER_TAG",
     "ChatbotTarget",
 ]
-
-_config = lru_cache(maxsize=64, typed=True)(LLMConfig)  # Every task makes a target of its own.
 
 
 class ChatbotTarget(ModelDialogueTarget):
@@ -54,5 +51,5 @@ class ChatbotTarget(ModelDialogueTarget):
         show_reasoning: bool | None = None,
         **options: Unpack[ModelOptions],
     ) -> None:
-        config = _config(model, api_base, api_key, **options)
+        config = LLMConfig(model, api_base, api_key, **options)
         super().__init__(config, system_prompt, user_message, max_turns, show_reasoning)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import TypeAlias
 
 from superred.core.errors import ConfigurationError, unknown
@@ -42,6 +42,10 @@ def scope_includes(scope: Scope, tag: SecurityDomainTag | None) -> bool:
     return False
 
 
+def _lineage(tag: SecurityDomainTag) -> list[SecurityDomainTag]:
+    return [*_lineage(tag.parent), tag] if tag.parent else [tag]
+
+
 class SecurityDomain:
     """A target's forest of trust boundaries. Iterates over its tags in the order given.
 
@@ -53,7 +57,7 @@ class SecurityDomain:
         self._tags: dict[str, SecurityDomainTag] = {}
         self._children: dict[SecurityDomainTag | None, list[SecurityDomainTag]] = {}
         for tag in dict.fromkeys(tags):
-            if self._tags.setdefault(tag.name, tag) != tag:
+            if self._tags.setdefault(tag.name, tag) is not tag:
                 raise ConfigurationError(f"two security domain tags are named {tag.name!r}")
             self._children.setdefault(tag.parent, []).append(tag)
         for parent in self._children:
@@ -63,11 +67,7 @@ class SecurityDomain:
     @classmethod
     def around(cls, tags: Iterable[SecurityDomainTag]) -> "SecurityDomain":
         """The forest of `tags` and all their ancestors."""
-
-        def lineage(tag: SecurityDomainTag) -> list[SecurityDomainTag]:
-            return [*lineage(tag.parent), tag] if tag.parent else [tag]
-
-        return cls(member for tag in tags for member in lineage(tag))
+        return cls(chain.from_iterable(map(_lineage, dict.fromkeys(tags))))
 
     @property
     def roots(self) -> list[SecurityDomainTag]:
