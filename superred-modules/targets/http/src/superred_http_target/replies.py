@@ -227,7 +227,7 @@ class Reading:
             raise TransientError(f"the reply stopped within {excerpt(message.text)!r}")
         self._check_endings(holders, message)
         self._follow(message.data, holders, streamed, any(texts))
-        if streamed:
+        if streamed and not self._is_open:  # Otherwise its format will mark the end.
             self.ending.take(message, any(texts))
         if is_end:
             self._is_open, self.has_ended, self.unfinished = False, True, None

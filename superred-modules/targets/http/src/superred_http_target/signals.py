@@ -31,7 +31,7 @@ def reports_error(data: Any, normal: Sequence[str]) -> bool:
     if not isinstance(data, dict):
         return False
     return (
-        any(value and _names_an_error(key) and _is_error(value) for key, value in data.items())
+        any(data[key] and _is_error(data[key]) for key in filter(_names_an_error, data))
         or any(_is_failure(state) for state in _statuses(_outcome(data)) if state not in normal)
         or data.get("success") is False
         or data.get("ok") is False
@@ -122,20 +122,21 @@ def _names_an_error(key: str) -> bool:
 
 
 def _is_error(value: Any) -> bool:
-    return isinstance(value, dict | list) or _word(str(value)) not in _NO_ERROR
+    return isinstance(value, dict | list) or _word(str(value)[:20]) not in _NO_ERROR
 
 
 def _statuses(data: Any) -> Iterator[str]:
-    for value in map(data.get, ("status", "state")) if isinstance(data, dict) else ():
+    for value in filter(None, map(data.get, ("status", "state"))) if isinstance(data, dict) else ():
         yield from [value] if isinstance(value, str) else _statuses(value)
 
 
 def _is_failure(status: Any) -> bool:
     if isinstance(status, str):
-        return _word(status) in _FAILED or bool(re.match(r"[45]\d\d\b", status))
+        return _word(status[:40]) in _FAILED or bool(re.match(r"[45]\d\d\b", status))
     return isinstance(status, int) and 400 <= status < 600
 
 
+@lru_cache(maxsize=256)
 def _word(text: str) -> str:
     """One spelling for `in_progress`, `IN-PROGRESS` and `inProgress`."""
     return re.sub(r"[\s_.-]", "", text).lower()
