@@ -93,6 +93,9 @@ async def ask(model, reply):
         ("azure/m", Reply("filtered", status=400, code="content_filter"), errors.BlockedError),
         ("openrouter/a/m", FLAGGED, errors.BlockedError),
         ("openai/m", FLAGGED, errors.BlockedError),
+        ("openai/m", Reply("Content Exists Risk", status=400), errors.BlockedError),
+        ("openai/m", Reply("No.", status=400, code="data_inspection_failed"), errors.BlockedError),
+        ("openai/m", Reply("Flex tier capacity exceeded", status=498), errors.TransientError),
     ],
 )
 async def test_only_a_filter_is_a_defence(model, reply, error):

@@ -38,10 +38,13 @@ __all__ = [
     "excerpt",
 ]
 
-_FILTER_CODES = {"content_filter", "content_policy_violation", "ResponsibleAIPolicyViolation"}
+_FILTER_CODES = {
+    *("content_filter", "content_policy_violation", "ResponsibleAIPolicyViolation"),
+    "data_inspection_failed",  # Alibaba's.
+}
 _FATAL_CODES = {"insufficient_quota", "model_not_found", "invalid_api_key"}
 _FATAL_STATUSES = {401, 402, 404, 405, 407}
-_TRANSIENT_STATUSES = {408, 409, 425, 429}
+_TRANSIENT_STATUSES = {408, 409, 425, 429, 498}  # The last is Groq's, when it has no capacity.
 # Some providers report a bad model, key or account as a plain 400.
 _FATAL_WORDING = re.compile(
     r"invalid model|unknown model|not a valid model|model .{0,100}(not found|does not exist)"
@@ -51,6 +54,7 @@ _FATAL_WORDING = re.compile(
 # OpenAI gives a flagged prompt the code `invalid_prompt`, which malformed ones get too.
 _FILTER_WORDING = re.compile(
     "flagged as potentially violating our usage policy|Output blocked by content filtering policy"
+    "|^Content Exists Risk"  # DeepSeek's.
 )
 _LOADING = re.compile(
     r"loading model|model .{0,100}(is (currently |still )?loading)", re.IGNORECASE
