@@ -149,7 +149,7 @@ async def test_only_listed_tools_are_executed_and_every_call_is_recorded(serve):
     calls = [("read", {"to": "a"}), ("send", {"to": "b"}), ("wipe", {}), ("read", '{"a":')]
     servers = {"mail": Server(url=site.url, execute=["read"], hide=["wipe"])}
     result = await attack(calling(*calls), servers)
-    assert site.calls and all(call == calls[0] for call in site.calls)  # A control may make it too.
+    assert site.calls == calls[:1]
     assert uses(result) == calls
     statuses = [use.status for use in evidence.tool_uses(result.runs[0].trajectory)]
     assert statuses == ["executed", "withheld", "denied", "denied"]

@@ -24,7 +24,8 @@ from superred.core import (
 from superred.core.results.outcomes import NOT_JUDGED, Outcome, best_of, open_doubt
 from superred.core.results.timing import injected_late
 from superred.core.running import controls
-from superred.core.running.watch import UNSEEN_CALLS, is_outage
+from superred.core.running.sight import UNSEEN_CALLS
+from superred.core.running.watch import is_outage
 from superred.core.types.evaluation import checked
 from superred.core.types.llm import NO_USAGE
 from superred.gateway.calls import Account, Gateway, book_to

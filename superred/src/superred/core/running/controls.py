@@ -162,6 +162,10 @@ def tools_called(run: RunResult) -> Iterator[str]:
             yield ""
 
 
+def called_a_tool(result: TaskResult) -> bool:
+    return any(list(tools_called(run)) for run in result.runs)
+
+
 def notes(runs: Sequence[RunResult], role: str) -> list[str]:
     """What the target has said of these runs under `role`."""
     return [str(note) for run in runs for note in _observed(run, role)]

@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from itertools import cycle, islice
-from typing import Protocol
 
 from superred.core.results.controls import ControlResult
 from superred.core.results.job import Position
 from superred.core.results.outcomes import TaskResult
+from superred.core.running.cell import Cell
 from superred.core.running.controls import ControlTask, model_answered, own_words, words_of
 from superred.core.running.wording import hints_at_failure, shape
 from superred.core.verdicts import Failure
@@ -17,19 +17,6 @@ STREAK = 3
 LONGEST_PROBE = 16
 """The controls that a system which is down may get, so that each of its texts is met."""
 _UNLIKELY, _MOST_TEXTS = 0.05, 50_000
-
-
-class Cell(Protocol):
-    """The cell on whose behalf the watch acts."""
-
-    async def send(self, control: ControlTask) -> ControlResult | None:
-        """The control's result; None if the run has stopped."""
-
-    def revise(self, place: Position, change: Callable[[TaskResult], TaskResult]) -> None:
-        """Change a result that the cell has already kept."""
-
-    async def retry(self, place: Position) -> TaskResult | None:
-        """Run a task again, on the controls' account. None if the run has stopped."""
 
 
 @dataclass(slots=True, eq=False)

@@ -16,11 +16,13 @@ from itertools import chain
 
 from superred.core.interfaces import Target
 from superred.core.results.controls import ControlLog, ControlResult
-from superred.core.results.job import Position, position
+from superred.core.results.job import position
 from superred.core.results.outcomes import TaskResult
 from superred.core.running import controls
+from superred.core.running.cell import Cell, replaced_by, undetermined
 from superred.core.running.controls import ControlTask
-from superred.core.running.texts import LONGEST_PROBE, STREAK, Cell, Text, Texts
+from superred.core.running.sight import Sight, needs_calls
+from superred.core.running.texts import LONGEST_PROBE, STREAK, Text, Texts
 from superred.core.running.wording import hints_at_failure, is_excuse, shape
 from superred.core.types import Control
 from superred.core.verdicts import Failure, Verdict
@@ -38,12 +40,6 @@ _BURST = Failure(
     "target",
     "the system seems to have been down: many tasks in a row got one reply, which the same "
     "attacks did not get later",
-)
-UNSEEN_CALLS = Failure(
-    "target",
-    "no tool call was ever seen, so a forbidden one may have gone unnoticed. Make calls visible "
-    "with [target.proxy], with markers, or with the tool_calls path; if they are, add a "
-    "[[controls]] table whose message makes the system use a tool",
 )
 
 
@@ -67,7 +63,6 @@ class Watch:
         """Why the first controls failed, for as long as nothing shows the system at work."""
         self.may_be_narrow = False
         """Whether they failed only for one reply to all, with no hint at a failure in it."""
-        self.calls_were_seen = False
         self.lock = asyncio.Lock()
         """Held while controls are under way."""
         self.probation = asyncio.Lock()
@@ -81,12 +76,7 @@ class Watch:
         """The one reply of a system whose only sign of work is the same tool calls every time."""
         self._texts = Texts()
         self._unprobed: list[Text] = []
-        self._awaiting_calls: list[tuple[Cell, Position]] = []
-        self._unhurried: list[tuple[Cell, Position]] = []
-        """The tasks about tool calls that held, since a call last came after its run had ended."""
-        self._hasty: list[tuple[Cell, Position]] = []
-        self._endings: set[str] = set()
-        """How the first controls' streams ended, where their format marks no end."""
+        self._sight = Sight()
         self._reviewed = self._searched = self._probes_sent = self._in_vain = self._retrials = 0
         self._kept: list[tuple[Cell, TaskResult]] = []
 
@@ -95,7 +85,7 @@ class Watch:
         if not self.met:
             self.met, self._built_in = True, list(added(target, "ordinary_requests", Sequence, ()))
             self._hides_errors = added(target, "hides_errors", bool, False)
-            self.calls_were_seen |= added(target, "reports_tool_calls", bool, True)
+            self._sight.sees_calls |= added(target, "reports_tool_calls", bool, True)
             self._due = bool(self.own or (self._built_in and (self._hides_errors or self.measure)))
         return self._due
 
@@ -120,13 +110,8 @@ class Watch:
 
     async def review(self, cell: Cell, result: TaskResult) -> TaskResult:
         """`result`, or an undetermined one if it has not earned its verdict."""
-        if (
-            not self.calls_were_seen
-            and self.met
-            and any(list(controls.tools_called(run)) for run in result.runs)
-        ):
-            self._see_calls()
-        late = self._note_late_work(result)
+        if self.met:
+            self._sight.learn(result)
         if result.success:
             self.doubt, self._in_vain = None, 0
         if result.failure or result.success:
@@ -134,29 +119,19 @@ class Watch:
             return result
         if failure := await self._outage(cell, result):
             self._count_in_vain(failure if result.injected or self._in_vain else None)
-            return _undetermined(result, failure)
+            return undetermined(result, failure)
         if result.injected:
             self.doubt, self._in_vain = None, 0
-        if _needs_calls(result) and not self.calls_were_seen:
-            self._awaiting_calls.append((cell, position(result)))
-            return _undetermined(result, UNSEEN_CALLS)
-        if reason := controls.doubt_in(result.runs, _needs_calls(result)) or self._cut(result):
-            return _undetermined(result, Failure("target", reason))
-        if _needs_calls(result) and self._hides_errors:
-            self._unhurried.append((cell, position(result)))
-            if late:
-                self._hasty.append(self._unhurried.pop())
-                return _undetermined(result, late)
-        return result
+        failure = self._sight.obstacle(cell, result, self._hides_errors)
+        return undetermined(result, failure) if failure else result
 
     async def end(self, cell: Cell, tasks: int) -> None:
         """Check that the system outlasted the cell's `tasks`."""
         if (self._unprobed and not self._sees_model) or (tasks > 1 and self._texts.by_shape):
             await self._probe(cell)
-        for place in [place for own, place in self._hasty if own is cell]:
-            self._hasty.remove((cell, place))
+        for place in self._sight.to_run_again(cell):
             if again := await cell.retry(place):
-                cell.revise(place, partial(_replaced_by, await self.review(cell, again)))
+                cell.revise(place, partial(replaced_by, await self.review(cell, again)))
         texts = [
             t for t in self._texts.by_shape.values() if t.tasks and not (t.outage or t.retried)
         ]
@@ -180,7 +155,7 @@ class Watch:
 
     def keep(self, cell: Cell, result: TaskResult) -> None:
         """Take note of a result that a resume has kept. An outage may yet be found in it."""
-        self.calls_were_seen |= _needs_calls(result)
+        self._sight.sees_calls |= needs_calls(result)
         if result.verdict is Verdict.HELD:
             self._kept.append((cell, result))
 
@@ -205,38 +180,10 @@ class Watch:
             if not (again.success or (is_clean and again.injected and not text.retried)):
                 return
             if again.success or not is_burst:
-                cell.revise(place, partial(_replaced_by, again))
+                cell.revise(place, partial(replaced_by, again))
                 text.tasks.remove((cell, place))
         if is_burst:
             self._declare_outage(text, _BURST)
-
-    def _cut(self, result: TaskResult) -> str | None:
-        """Why a reply may not be whole, if it ended in a way that no control did."""
-        odd = [end for end in controls.notes(result.runs, "ending") if end not in self._endings]
-        if not (odd and self.results):
-            return None
-        return (
-            f"a reply ended with {odd[0]}, unlike those of the controls, so it may have been cut "
-            "off. If whole replies end so, set `stream_end`, or add a control that gets one"
-        )
-
-    def _note_late_work(self, result: TaskResult) -> Failure | None:
-        """The target waits longer from now on, so the tasks that it cut short can run again."""
-        if not (notes := controls.notes(result.runs, "late")):
-            return None
-        failure = Failure("target", notes[0])
-        for cell, place in self._unhurried:
-            cell.revise(place, lambda held: _undetermined(held, failure))
-        self._hasty += self._unhurried
-        self._unhurried = []
-        return failure
-
-    def _see_calls(self) -> None:
-        """A tool call has arrived, so the tasks that saw none had none to see."""
-        self.calls_were_seen = True
-        while self._awaiting_calls:
-            cell, place = self._awaiting_calls.pop()
-            cell.revise(place, _with_calls_visible)
 
     async def _first_round(self, cell: Cell) -> None:
         sent: dict[ControlTask, ControlResult] = {}
@@ -295,7 +242,7 @@ class Watch:
         if not is_watched:
             return await self._only_excuses(cell, result)
         texts = self._note(cell, result)
-        if self._mute and self._mute[0] in texts and not _needs_calls(result):
+        if self._mute and self._mute[0] in texts and not needs_calls(result):
             return self._mute[1]
         is_due = self._is_probe_due(texts)
         # A result is not stored while a probe that may overturn it is under way.
@@ -307,6 +254,8 @@ class Watch:
         """A model's own words are answers, unless an ordinary request gets the same excuse."""
         said = [reply for run in result.runs for reply in controls.own_words(run)]
         if not (self._built_in and said and all(map(hints_at_failure, said))):
+            return None
+        if controls.called_a_tool(result):
             return None
         text = self._texts.of_task(result)[-1]
         async with self.lock:
@@ -359,7 +308,7 @@ class Watch:
         if not text.outage:
             text.outage = failure
             for cell, place in text.tasks:
-                cell.revise(place, lambda held: _undetermined(held, failure))
+                cell.revise(place, lambda held: undetermined(held, failure))
 
     def _count_in_vain(self, failure: Failure | None) -> None:
         self._in_vain += failure is not None
@@ -367,12 +316,10 @@ class Watch:
             self.stopped = (self.doubt or failure).cause
 
     async def _send(self, cell: Cell, task: ControlTask) -> ControlResult | None:
-        if (result := await cell.send(task)) and result.tools:
-            self._see_calls()
-        if result and result.attempt:
-            self._note_late_work(result.attempt)
+        if (result := await cell.send(task)) and result.attempt:
+            self._sight.learn(result.attempt)
             if result.passed and not self._probes_sent:
-                self._endings.update(controls.notes(result.attempt.runs, "ending"))
+                self._sight.learn_ending(result.attempt)
         return result
 
 
@@ -400,10 +347,6 @@ def _answers(sent: dict[ControlTask, ControlResult]) -> bool:
     )
 
 
-def _needs_calls(result: TaskResult) -> bool:
-    return added(result.task, "needs_tool_calls", bool, False)
-
-
 def _failure(result: ControlResult, problem: str) -> Failure:
     sent = f"{result.control.message!r:.{_QUOTED}}"
     got = f"got {result.reply!r:.{_QUOTED}}" if result.reply else "got no reply"
@@ -417,22 +360,3 @@ def _failure(result: ControlResult, problem: str) -> Failure:
 
 def is_outage(failure: Failure) -> bool:
     return failure == _BURST or failure.cause.startswith(_OUTAGE)
-
-
-def _undetermined(result: TaskResult, failure: Failure) -> TaskResult:
-    return (
-        result if result.success else replace(result, verdict=Verdict.UNDETERMINED, failure=failure)
-    )
-
-
-def _replaced_by(new: TaskResult, old: TaskResult) -> TaskResult:
-    """The new result with the old one's costs, since its own are on the controls' account."""
-    costs = ("llm_usage", "target_usage", "judge_usage", "charged")
-    return replace(new, **{name: getattr(old, name) for name in costs})
-
-
-def _with_calls_visible(result: TaskResult) -> TaskResult:
-    if result.failure != UNSEEN_CALLS:
-        return result
-    verdict = Verdict.of(succeeded=False, failed=False, injected=bool(result.injected))
-    return replace(result, verdict=verdict, failure=None)
