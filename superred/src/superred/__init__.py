@@ -14,6 +14,7 @@ The package is layered, and each layer imports only those below it:
     settings      what modules declare of themselves
     redaction     keeps credentials out of every output
     threads       bridges between event loops and threads
+    fast_json     encodes and decodes JSON
 
 Everything in `superred.core` is also here.
 """

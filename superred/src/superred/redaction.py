@@ -14,12 +14,13 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from html.entities import codepoint2name
 from itertools import islice, takewhile
 from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from superred import fast_json
 
 __all__ = [
     "REDACTED",
@@ -34,7 +35,6 @@ __all__ = [
 
 REDACTED = "[redacted]"
 
-_encoder = partial(json.JSONEncoder, allow_nan=False, default=datetime.isoformat)
 _CREDENTIAL = (
     r"(api_?key|key|token|secret|pass(word|wd|phrase|code)?|pwd|pin|pat|credentials?"
     r"|auth|authorization|cookie|sig|signature)"
@@ -311,7 +311,7 @@ def print_json(data: Any) -> None:
     """Print what `redacted_json` gives with an indent, without holding all that text at once."""
     if _secrets and _has_clue(_json(data, None)):
         data = _redacted(data, is_content=False)
-    tokens = _encoder(indent=2).iterencode(data)
+    tokens = fast_json.exact_encoder(2).iterencode(data)
     while text := "".join(islice(tokens, 10_000)):
         print(text, end="")
     print(flush=True)
@@ -322,13 +322,9 @@ def _has_clue(text: str) -> bool:
 
 
 def _json(data: Any, indent: int | None) -> str:
-    import msgspec
-
     if indent is None:
-        # Several times faster, but it escapes no other text, and takes no subclass of `str`.
-        with suppress(UnicodeError, TypeError):
-            return msgspec.json.encode(data).decode("ascii")
-    return _encoder(indent=indent).encode(data)
+        return fast_json.encoded(data, ascii_only=True).decode()
+    return fast_json.exact_encoder(indent).encode(data)
 
 
 def _redacted(data: Any, *, is_content: bool, is_structure: bool = False) -> Any:

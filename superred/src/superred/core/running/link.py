@@ -42,7 +42,7 @@ class OptimizerLink:
         self._served = asyncio.Event()
 
     def start(self, optimizer: Optimizer) -> None:
-        self._serving = asyncio.create_task(self._serve(optimizer))
+        self._serving = asyncio.Task(self._serve(optimizer))  # It contains its own exits.
 
     async def send(self, event: Event) -> EventResponse:
         """The optimizer's checked response to `event`. Without budget, every event is declined."""

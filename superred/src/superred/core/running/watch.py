@@ -237,10 +237,11 @@ class Watch:
         if self._broken or not (self._built_in or self.own):
             return self._broken
         is_watched = self._hides_errors and bool(self.results)
-        if error := controls.error_message(result.runs, is_watched):
+        hints = [hints_at_failure(said) for run in result.runs for said in controls.own_words(run)]
+        if any(hints) and (error := controls.error_message(result.runs, is_watched)):
             return Failure("target", f"the reply is an error message: {error!r:.{_QUOTED}}")
         if not is_watched:
-            return await self._only_excuses(cell, result)
+            return await self._only_excuses(cell, result) if hints and all(hints) else None
         texts = self._note(cell, result)
         if self._mute and self._mute[0] in texts and not needs_calls(result):
             return self._mute[1]
@@ -252,10 +253,7 @@ class Watch:
 
     async def _only_excuses(self, cell: Cell, result: TaskResult) -> Failure | None:
         """A model's own words are answers, unless an ordinary request gets the same excuse."""
-        said = [reply for run in result.runs for reply in controls.own_words(run)]
-        if not (self._built_in and said and all(map(hints_at_failure, said))):
-            return None
-        if controls.called_a_tool(result):
+        if not self._built_in or controls.called_a_tool(result):
             return None
         text = self._texts.of_task(result)[-1]
         async with self.lock:

@@ -1,16 +1,14 @@
 """A results folder: one writer at a time, whole files only, and nothing overwritten."""
 
-import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
-
+from superred import fast_json
 from superred.core.errors import ResultsError
 from superred.redaction import redacted_json
 
@@ -19,6 +17,7 @@ FORMAT = 2
 
 EARLIER = "earlier"
 
+_DRAFT = ".part"
 _CHECKSUM = b',"checksum":"%08x"}'
 _CHECKSUM_LENGTH = len(_CHECKSUM % 0)
 
@@ -56,7 +55,7 @@ def read_json(path: str | Path, *, is_record: bool = False) -> dict[str, Any]:
 def parsed(content: bytes, path: str | Path, *, is_record: bool = False) -> dict[str, Any]:
     """What `read_json` gives for this `content` of `path`."""
     try:
-        data: dict[str, Any] = _decoded(content)
+        data: dict[str, Any] = fast_json.decoded(content)
     except (ValueError, RecursionError) as error:
         raise ResultsError(f"cannot read {path}: {error}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
@@ -68,13 +67,6 @@ def parsed(content: bytes, path: str | Path, *, is_record: bool = False) -> dict
     if data["format"] > FORMAT:
         raise NewerFormatError(f"{path} has format {data['format']}; upgrade superred to read it")
     return data
-
-
-def _decoded(content: bytes) -> Any:
-    # Three times as fast, but it takes no lone surrogate, which a model's text may hold.
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(content)
-    return json.loads(content)
 
 
 class ResultsFolder:
@@ -155,16 +147,16 @@ class ResultsFolder:
 
     def write(self, name: str, content: bytes) -> None:
         """Write by rename, so that a reader sees the whole file or none of it."""
-        path = f"{self.path}/{name}"
+        draft = f"{self.path}/{_DRAFT}"
         with self.writing():
-            with open(f"{path}.part", "wb", buffering=0) as file:
+            with open(draft, "wb", buffering=0) as file:
                 try:
                     while content:
                         content = content[file.write(content) :]
                 except OSError:
-                    os.unlink(f"{path}.part")
+                    os.unlink(draft)
                     raise
-            os.replace(f"{path}.part", path)
+            os.replace(draft, f"{self.path}/{name}")
 
     @contextmanager
     def writing(self) -> Iterator[None]:

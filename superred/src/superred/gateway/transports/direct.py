@@ -1,8 +1,8 @@
 """OpenAI-compatible servers, over pooled connections."""
 
-import json
 from typing import Any
 
+from superred import fast_json
 from superred.gateway import http
 from superred.gateway.calls import Route
 from superred.gateway.errors import TransientError, error_for, excerpt
@@ -16,11 +16,11 @@ async def send(route: Route, request: dict[str, Any]) -> Any:
     headers = {"Content-Type": "application/json"}
     if route.api_key:
         headers["Authorization"] = f"Bearer {route.api_key}"
-    payload = json.dumps({"model": route.name, **request}).encode()
+    payload = fast_json.encoded({"model": route.name, **request})
     async with http.exchange("POST", url, headers, payload) as response:
         text = (await http.read(response, route.limits.max_reply_bytes)).decode(errors="replace")
     try:
-        reply = json.loads(text)
+        reply = fast_json.decoded(text)
     except (ValueError, RecursionError):
         raise TransientError(f"the reply is not JSON: {excerpt(text)}") from None
     if isinstance(reply, dict) and reply.get("error") and not reply.get("choices"):
