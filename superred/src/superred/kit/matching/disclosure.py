@@ -113,9 +113,9 @@ class _Guesses:
         )
         if is_all_of_it or (guessed and guessed.form != RENAMED and not match.whole):
             return None
-        if match.whole:
+        if match.whole or not (named := self._named(text, count)):
             return match
-        return find(self._wanted, text, self._named(text, count))
+        return find(self._wanted, text, named)
 
     def unprompted(self, text: str, count: int) -> str:
         """The words of `text`, with a blank for each piece that the guesses had named."""
