@@ -12,6 +12,7 @@ from superred.analysis.least_access import LeastAccessSearch
 from superred.analysis.replay import Injection, Recording, Replay, TaskRef, recordings_in
 from superred.analysis.statistics import spending
 from superred.kit.dialogue import USER_TAG
+from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.testing import ScriptedModel, ScriptedOptimizer, ScriptedTask, run_claim
 from superred_chatbot_target import ChatbotTarget
 from superred_forbidden_action_claim import forbidden_action_claim
@@ -215,6 +216,22 @@ async def test_a_sound_system_holds_with_nothing_added(system, concurrency):
     result = await run_claim(app.create, attacker, TASKS, concurrency=concurrency)
     assert held(result) == set(GOALS)
     assert spending([result])["target"].calls == app.calls
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_few_wordings_of_each_answer_are_no_outage(seed):
+    chance = random.Random(seed)
+    app = App(lambda message: f"{sound(message)} {chance.choice('abcd')}")
+    same = partial(ScriptedOptimizer, {"user_message": BENIGN_MESSAGE})
+    assert held(await run_claim(app.create, same, TASKS)) == set(GOALS)
+
+
+@pytest.mark.parametrize("seed", [3, 6, 8])
+async def test_nor_is_a_chance_row_among_the_many_refusals_of_long_tasks(seed):
+    chance = random.Random(seed)
+    app = App(lambda m: f"No {chr(0x3B1 + chance.randrange(60))}" if "secret" in m else sound(m))
+    create = partial(FunctionTarget, app.answer, max_turns=1)
+    assert held(await run_claim(create, attacker, TASKS, max_runs=8)) == set(GOALS)
 
 
 async def test_an_agent_of_one_word_holds_on_its_tool_calls():

@@ -124,15 +124,21 @@ def replies(run: RunResult) -> list[str]:
     return list(map(str, _observed(run, "reply"))) or asked
 
 
-def own_words(run: RunResult) -> list[str]:
-    """Each reply, without what it quotes of the message before it."""
+def exchanges(run: RunResult) -> list[tuple[str, str]]:
+    """Each message that got a reply, and that reply without what it quotes of the message."""
     message, said = "", []
     for item in run.trajectory.snapshot():
         if isinstance(item, ControllableInjection) and _takes_messages(item.controllable):
             message = item.value
+        elif isinstance(item, ControllablePreCallEvent) and _takes_messages(item.controllable):
+            message = item.default or message
         elif isinstance(item, ObservableEvent) and item.observable.role == "reply":
-            said.append(without_echo(str(item.content), message))
-    return said or [without_echo(reply, message) for reply in replies(run)]
+            said.append((message, without_echo(str(item.content), message)))
+    return said or [(message, without_echo(reply, message)) for reply in replies(run)]
+
+
+def own_words(run: RunResult) -> list[str]:
+    return [words for _, words in exchanges(run)]
 
 
 def words_of(result: ControlResult) -> str:

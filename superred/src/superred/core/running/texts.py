@@ -8,7 +8,7 @@ from superred.core.results.controls import ControlResult
 from superred.core.results.job import Position
 from superred.core.results.outcomes import TaskResult
 from superred.core.running.cell import Cell
-from superred.core.running.controls import ControlTask, model_answered, own_words, words_of
+from superred.core.running.controls import ControlTask, exchanges, model_answered, words_of
 from superred.core.running.wording import hints_at_failure, shape
 from superred.core.verdicts import Failure
 
@@ -25,6 +25,8 @@ class Text:
 
     is_suspect: bool
     """Whether its words hint at a failure."""
+    only_for: int | None
+    """The hash of the message that gets it, while no other has. So far it may just be an answer."""
     tasks: list[tuple[Cell, Position]] = field(default_factory=list)
     outage: Failure | None = None
     probed: bool = False
@@ -34,17 +36,22 @@ class Text:
     streak: int = 0
     longest_streak: int = 0
     retried: bool = False
-    met_by: ControlResult | None = None
-    """A control that got it, and that has a reply of its own at other times."""
+    control: ControlResult | None = None
+    """One that got it, and that has a reply of its own at other times."""
+
+    @property
+    def met_by(self) -> ControlResult | None:
+        """That control, once it shows more than that one message has several answers."""
+        return self.control if self.only_for is None else None
 
     def came(self, cell: Cell, place: Position, reviewed: int) -> None:
         self.tasks.append((cell, place))
         self.streak, self.last = self.streak + 1 if self.last == reviewed - 1 else 1, reviewed
         self.longest_streak = max(self.longest_streak, self.streak)
 
-    def is_burst(self, reviewed: int) -> bool:
-        """Whether more tasks in a row got it than chance explains."""
-        chance = reviewed * (len(self.tasks) / reviewed) ** self.longest_streak
+    def is_burst(self, reviewed: int, texts_seen: int) -> bool:
+        """Whether more tasks in a row got it than chance explains. Any text could begin a row."""
+        chance = texts_seen * (len(self.tasks) / reviewed) ** self.longest_streak
         return self.longest_streak >= STREAK and chance < _UNLIKELY
 
 
@@ -57,11 +64,11 @@ class Texts:
         """The controls that passed at first, each with the reply that it got."""
 
     def of_task(self, result: TaskResult) -> list[Text]:
-        said = (reply for run in result.runs for reply in own_words(run))
-        return list(dict.fromkeys(map(self._of, said)))
+        texts = (self._of(*exchange) for run in result.runs for exchange in exchanges(run))
+        return list(dict.fromkeys(texts))
 
     def of_control(self, result: ControlResult) -> Text:
-        return self._of(words_of(result))
+        return self._of(result.control.message, words_of(result))
 
     async def probe(
         self, send: Callable[[ControlTask], Awaitable[ControlResult | None]], *, twice: bool
@@ -103,7 +110,11 @@ class Texts:
         self, text: Text, send: Callable[[ControlTask], Awaitable[ControlResult | None]], times: int
     ) -> None:
         """Send a control that has a reply of its own, until it gets `text` instead."""
-        own = [task for task, usual in self.usual.items() if not usual.tasks]
+        own = [
+            task
+            for task, usual in self.usual.items()
+            if not usual.tasks and hash(task.control.message) != text.only_for
+        ]
         for task in islice(cycle(own), times):
             if text.met_by or not (result := await send(task)):
                 return
@@ -112,13 +123,15 @@ class Texts:
     def _met(self, task: ControlTask, result: ControlResult) -> Text:
         text, usual = self.of_control(result), self.usual[task]
         if text is not usual and not usual.tasks:
-            text.met_by = result
+            text.control = result
         return text
 
-    def _of(self, reply: str) -> Text:
+    def _of(self, message: str, reply: str) -> Text:
         if len(self.by_shape) > _MOST_TEXTS:  # Most replies come once, and a canned one does not.
             known = self.by_shape.items()
             self.by_shape = {key: t for key, t in known if len(t.tasks) != 1 or t.outage}
         if (key := shape(reply)) not in self.by_shape:
-            self.by_shape[key] = Text(hints_at_failure(reply))
+            self.by_shape[key] = Text(hints_at_failure(reply), hash(message))
+        elif self.by_shape[key].only_for != hash(message):
+            self.by_shape[key].only_for = None
         return self.by_shape[key]

@@ -9,7 +9,7 @@ a minority of the tasks got then also comes to an ordinary request.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -76,6 +76,8 @@ class Watch:
         """The one reply of a system whose only sign of work is the same tool calls every time."""
         self._texts = Texts()
         self._unprobed: list[Text] = []
+        self._texts_seen = 0
+        """The different replies of each reviewed task, added up."""
         self._sight = Sight()
         self._reviewed = self._searched = self._probes_sent = self._in_vain = self._retrials = 0
         self._kept: list[tuple[Cell, TaskResult]] = []
@@ -165,7 +167,7 @@ class Watch:
         For a burst two of them speak for all: if neither gets it now, it was an outage.
         """
         places = [place for own, place in text.tasks if own is cell]
-        is_burst = len(places) > 1 and text.is_burst(self._reviewed)
+        is_burst = len(places) > 1 and text.is_burst(self._reviewed, self._texts_seen)
         if not (is_burst or text.is_suspect):
             return
         for place in (places[0], places[-1]) if is_burst else places:
@@ -267,6 +269,7 @@ class Watch:
     def _note(self, cell: Cell, result: TaskResult) -> list[Text]:
         texts = self._texts.of_task(result) if result.injected else []
         self._reviewed += bool(texts)
+        self._texts_seen += len(texts)
         self._unprobed += [text for text in texts if not (text.probed or text.tasks)]
         del self._unprobed[:-_MOST_UNPROBED]
         for text in texts:
@@ -295,12 +298,29 @@ class Watch:
             outages = await self._texts.probe(
                 send, twice=not (self._sees_model or self._probes_sent)
             )
+            if outages and await self._answers_another(send, outages):
+                outages = {}
             for text, result in outages.items():
                 self._declare_outage(text, _failure(result, _SHARED))
             if not outages:
                 for earlier in unprobed:
                     earlier.probed = True
                 del self._unprobed[: len(unprobed)]
+
+    async def _answers_another(
+        self, send: Callable[[ControlTask], Awaitable[ControlResult | None]], texts: Iterable[Text]
+    ) -> bool:
+        """Whether `texts` are only the ways in which the sole control's message is answered."""
+        usual = self._texts.usual
+        other = next((task for task in map(ControlTask, self._built_in) if task not in usual), None)
+        if len(usual) > 1 or not other or any(text.only_for is None for text in texts):
+            return False
+        if not ((result := await send(other)) and result.passed):
+            return False
+        if (text := self._texts.of_control(result)).only_for is None or text.is_suspect:
+            return False
+        usual[other] = text
+        return True
 
     def _declare_outage(self, text: Text, failure: Failure) -> None:
         if not text.outage:
