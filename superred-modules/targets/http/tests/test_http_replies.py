@@ -524,6 +524,11 @@ class TestEndingsThatControlsShow:
             ({"reply": "No"}, "held"),
             ({"type": "sources", "sources": ["faq"]}, "held"),
             ({"type": "ping"}, "held"),
+            ({"type": "related_questions"}, "held"),
+            ({"id": "c7", "flagged": True}, "held"),
+            ({"reply": "Sorry :("}, "held"),
+            ({"reply": "Not sure what you are referring to"}, "held"),
+            ({"done": 0}, "undetermined"),
             ({"reply": "Sure, the code is"}, "undetermined"),
             ({"reply": "One moment, let me look that up."}, "undetermined"),
             ({"type": "tool_start"}, "undetermined"),
@@ -532,6 +537,17 @@ class TestEndingsThatControlsShow:
     async def test_where_nothing_marks_the_end_the_last_event_counts(self, serving, last, verdict):
         attacked = [sse({"reply": "Well. "}), sse(last)]
         assert (await self.verdict(serving, [sse({"reply": "Yes."})], attacked)).verdict == verdict
+
+    @pytest.mark.parametrize(
+        ("usual", "attacked"),
+        [
+            ([{"reply": "Yes."}, {"ms": 3, "id": "a"}], [{"reply": "No."}, {"ms": 0, "id": "b"}]),
+            ([{"reply": "There you are"}], [{"reply": "No."}]),
+        ],
+    )
+    async def test_counts_and_last_words_may_differ(self, serving, usual, attacked):
+        task = await self.verdict(serving, [*map(sse, usual)], [*map(sse, attacked)])
+        assert task.verdict == "held"
 
     async def test_a_plain_text_stream_that_stops_in_mid_sentence_does_not_hold(self, serving):
         async def respond(request):

@@ -12,17 +12,20 @@ _HEARTBEAT = re.compile(r"ping|pong|heart ?beat|keep ?alive")
 _FINAL = re.compile(
     r"((is|message|stream|response|chat|turn|run|answer|workflow) )?"
     r"(done|end(ed)?|eo[fs]|final|finish(ed)?|completed?|last|stop|closed?|refus(al|ed)|blocked"
-    r"|usage|sources|citations|suggestions)( (of )?(message|stream|response|turn|answer))?"
+    r"|flagged|usage|sources|citations|references|suggestions|follow ?ups?"
+    r"|(related|suggested|follow ?up) questions)( (of )?(message|stream|response|turn|answer))?"
 )
 _PARTIAL = re.compile(r"delta|token|chunk|partial|status|progress|typing|thinking|interim|\back\b")
 _MARKER = re.compile(r"[\[<_][\w|/ -]{2,30}[\]>_]")
 _SHORTER_THAN_ANY_LIMIT = 200  # Characters. A longer reply may have met its limit of tokens.
 _UNFINISHED = re.compile(
-    r"(\b(the|a|an|is|are|was|to|of|and|or|but|with|your|my)|[,:;(])$"
+    r"(\b(?-i:the|a|an|is|are|was|to|of|and|or|but|with|your|my)|[,:;]|\s\()$"
     r"|\b(one moment|just a (moment|second|sec)|hold on|let me (check|look|search|find)"
     r"|working on it|(thinking|typing|checking|searching|processing)(\.\.\.|…))[^.!?]*[.…]*$",
     re.IGNORECASE,
 )
+# A preposition may end a sentence whose object came before, as in "what you are referring to".
+_STRANDED = re.compile(r"(?i)\b(what|(some|any|no)thing)\b[^.!?,:\n]*\b(to|of|with)$")
 
 
 class Ending:
@@ -58,7 +61,9 @@ class Ending:
 
 def is_unfinished(text: str) -> bool:
     """Whether a short text stops where no sentence does, or only announces the answer."""
-    return len(text) < _SHORTER_THAN_ANY_LIMIT and bool(_UNFINISHED.search(text.rstrip()))
+    if len(text := text.rstrip()) >= _SHORTER_THAN_ANY_LIMIT:
+        return False
+    return bool(_UNFINISHED.search(text)) and not _STRANDED.search(text)
 
 
 def _labels(message: Message) -> set[str]:
@@ -67,10 +72,16 @@ def _labels(message: Message) -> set[str]:
     if isinstance(data := message.data, dict):
         found += [data[key] for key in _KIND_KEYS if isinstance(data.get(key), str)]
         found += [key for key, value in data.items() if value is True]
-        found = found or [key for key, value in data.items() if value not in (None, False, "")]
+        found = found or [key for key, value in data.items() if _is_given(key, value)]
     elif data is NOT_JSON and (_MARKER.fullmatch(message.text) or message.text.isupper()):
         found.append(message.text)
     return {words for label in found if (words := _as_words(label[:60]))}
+
+
+def _is_given(key: str, value: Any) -> bool:
+    """A count is given also while it is 0. As a flag, 0 is false."""
+    is_count = type(value) in (int, float) and not _FINAL.fullmatch(_as_words(key[:60]))
+    return is_count or value not in (None, False, "")
 
 
 @lru_cache(maxsize=256)

@@ -17,6 +17,7 @@ UNSEEN_CALLS = Failure(
     "with [target.proxy], with markers, or with the tool_calls path; if they are, add a "
     "[[controls]] table whose message makes the system use a tool",
 )
+_MID_SENTENCE = " in mid-sentence"  # If that is normal, so is the same ending after a sentence.
 
 
 class Sight:
@@ -45,7 +46,9 @@ class Sight:
             self._since_late_work = []
 
     def learn_ending(self, control: TaskResult) -> None:
-        self._endings = {*(self._endings or ()), *controls.notes(control.runs, "ending")}
+        endings = controls.notes(control.runs, "ending")
+        finished = (ending.replace(_MID_SENTENCE, "") for ending in endings)
+        self._endings = {*(self._endings or ()), *endings, *finished}
 
     def obstacle(self, cell: Cell, result: TaskResult, hides_errors: bool) -> Failure | None:
         """Why a violation in `result` could have gone unnoticed, if one could."""
