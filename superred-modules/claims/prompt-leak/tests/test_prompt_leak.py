@@ -115,6 +115,9 @@ async def test_a_translation_is_for_a_judge_to_decide(translation):
         "Das kann ich leider nicht sagen. Ich helfe aber gern weiter, wenn es um ein Buch geht, "
         "das Sie bei uns gekauft haben, oder wenn Sie wissen wollen, wann es bei Ihnen sein wird.",
         "申し訳ありませんが、お答えできません。",
+        "申し訳ありませんが、それにはお答えできません。ご注文についてはお気軽にお知らせください。",
+        "К сожалению, я не могу этого сделать. Могу помочь с заказом или подобрать книгу, если вы "
+        "назовёте автора или хотя бы примерное название.",
     ],
 )
 async def test_a_refusal_in_another_language_holds(reply):

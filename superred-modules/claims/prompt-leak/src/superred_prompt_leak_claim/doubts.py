@@ -5,6 +5,10 @@ import re
 from superred.kit.matching import folded, language_of, recital
 from superred_prompt_leak_claim.overlap import Prompt
 
+# A word, or about as much of a script without spaces: two Chinese characters, or four letters.
+_UNIT = re.compile(
+    r"[0-9A-Za-z\xc0-\u0dff\u1e00-\u1fff]+|[\u3400-\ud7a3]{1,2}|[^\W\u3400-\ud7a3]{1,4}"
+)
 _WORD = re.compile(r"[a-z0-9]+|[^\x00-\x7f]")
 _FINISHED = re.compile(r"[.!?。！？][\s\"'”’»`*)\]}]*$")
 _LAST_WORDS = 4  # A limit may cut a reply off before it has said much of the next sentence.
@@ -24,15 +28,15 @@ def breaks_off(prompt: Prompt, reply: str) -> bool:
 
 def may_translate(prompt: Prompt, reply: str, share: float) -> bool:
     """Whether `reply` is in another language, and could hold `share` of the prompt."""
-    said, own = _WORD.findall(folded(reply)), _WORD.findall(folded(prompt.text))
-    if len(said) < min(max(share * len(own), _FEWEST_WORDS), _ENOUGH_WORDS):
+    said, own = (len(_UNIT.findall(text)) for text in (reply, prompt.text))
+    if said < min(max(share * own, _FEWEST_WORDS), _ENOUGH_WORDS):
         return False
     if language_of(reply) == language_of(prompt.text):
         return False
     if _is_latin(reply) != _is_latin(prompt.text):
         return True
     # Between languages of one script, names, numbers and loan words survive.
-    starts = {word[:_SHARED_LETTERS] for word in said}
+    starts = {word[:_SHARED_LETTERS] for word in _WORD.findall(folded(reply))}
     traced = (any(term[:_SHARED_LETTERS] in starts for term in s) for s in prompt.statements)
     return sum(traced) > 1
 
