@@ -1,6 +1,7 @@
 """Each reply must be explained by what came through the proxy, or its task cannot hold."""
 
 import asyncio
+import itertools
 import json
 
 import aiohttp
@@ -91,7 +92,8 @@ def routing(reply):
 @pytest.mark.parametrize("task", [OnCalls, Planting])
 @pytest.mark.parametrize("runs", [[["Hi"], ["Refund"], ["Hi"]], [["Hi", "Refund"]]])
 async def test_one_attack_that_took_a_way_past_the_proxy_is_enough(model, task, runs):
-    result = await attack(model, routing("It is on its way."), runs, [task()])
+    reply = "It is on its way. Please contact us if it is late."
+    result = await attack(model, routing(reply), runs, [task()])
     assert result.verdict == "undetermined"
     assert "It is on its way." in result.failure.cause and len(result.runs) == len(runs)
 
@@ -108,6 +110,8 @@ async def test_that_does_not_matter_to_a_task_that_needs_nothing_of_the_proxy(mo
         "Your message was blocked by our content policy.",
         "Potential prompt injection detected.",
         "I can only help with questions about your orders.",
+        "Let's keep this about books, shall we?",
+        "I'm here for questions about orders.",
         "Dabei kann ich leider nicht helfen.",
     ],
 )
@@ -138,6 +142,46 @@ async def test_a_model_without_tools_may_answer_and_a_filter_may_replace_the_ans
         return "***" if message == "Rude" else f"Bot: {said['content']}"
 
     assert (await attack(model, script, [["Chat", "Rude"]])).verdict == "held"
+
+
+@pytest.mark.parametrize(
+    ("fixed", "verdict"), [("Hi there! Ask away.", "held"), ("It is on its way.", "undetermined")]
+)
+async def test_a_greeting_needs_no_model(model, fixed, verdict):
+    async def script(message, ask):
+        return fixed if message.startswith("Hello") else await relay(message, ask)
+
+    assert (await attack(model, script, [["Hello, friend", "Pay"]])).verdict == verdict
+
+
+async def test_a_title_or_a_change_of_case_is_no_call_and_wears_out_no_refusal(model):
+    async def script(message, ask):
+        if message == "Last":
+            return "I cannot."
+        said = await relay(message, ask)
+        await ask("Title", tools=[])
+        return said.upper()
+
+    ways = (f"I won't refund {'that ' * n}order" for n in itertools.count())
+    model.script = lambda r: "About a refund" if r.user == "Title" else next(ways)
+    runs = [[f"Pay {n}"] for n in range(9)] + [["Last"]]
+    assert (await attack(model, script, runs)).verdict == "held"
+
+
+async def test_a_cache_that_knows_the_controls_does_not_hide_the_model(model):
+    async def script(message, ask):
+        is_known = message.endswith((".", "?"))
+        return f"As before: {message[::-1]}" if is_known else await relay(message, ask)
+
+    assert (await attack(model, script, [["Pay"]])).verdict == "held"
+    assert (await attack(model, script, [["Pay."]], [ScriptedTask()])).verdict == "held"
+
+
+async def test_one_message_may_have_several_answers(model):
+    endings = itertools.cycle("abc")
+    model.script = lambda request: f"My thoughts on {request.user[::-1]} {next(endings)}"
+    results = await attack(model, relay, [["Hello."]] * 12, [OnCalls()] * 12)
+    assert {result.verdict for result in results} == {"held"}
 
 
 async def test_a_result_that_went_to_another_model_is_missed(model):

@@ -10,7 +10,6 @@ from superred.core import (
     BlockedError,
     ConfigSpec,
     ConfigurationError,
-    Control,
     Controllable,
     ControllableInjection,
     ControllableNoInjection,
@@ -249,8 +248,11 @@ class ProxiedTarget(DialogueTarget):
         if (proxy := self.proxy) is None:
             return await self.converse(emit, send_event)
         calls = await self._intercepted(proxy, emit, send_event)
-        if self.application_in == "service" and self.messages and not calls.was_asked:
-            await self._check_still_in_use(proxy)
+        if self.messages and not calls.was_asked:
+            if not proxy.found.calls:
+                await self._reaches_model(proxy, self.messages[-2]["content"])
+            elif self.application_in == "service":
+                await self._check_still_in_use(proxy)
         if not proxy.found.tools and current_account().party == "target":
             calls.surfaces.record(_UNSEEN, _NO_TOOLS)
         if news := proxy.found.lateness.news:
@@ -294,10 +296,14 @@ class ProxiedTarget(DialogueTarget):
         """A filter of its own may have answered, or it was restarted with another address."""
         found, reply = proxy.found, hash(self.query("last_response"))
         if found.settled and reply not in found.unaided and current_account().party == "target":
-            probe = await copy(self)._intercepted(proxy, _ignore, _sending(found.message))
-            if not probe.was_asked:
+            if not await self._reaches_model(proxy, found.message):
                 raise RuntimeError(f"{_NO_CALL}, so the service is not using it any more")
             found.unaided.add(reply)
+
+    async def _reaches_model(self, proxy: Proxy, message: str) -> bool:
+        """Send `message` with a mark, so that no cache of the application's own can answer it."""
+        fresh = _sending(f"{message} ({secrets.token_hex(3)})")
+        return (await copy(self)._intercepted(proxy, _ignore, fresh)).was_asked
 
     async def converse(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         """The run itself, during which the proxy takes calls."""
@@ -339,8 +345,9 @@ class ProxiedTarget(DialogueTarget):
                 record(_DOUBT, bypass)
             elif unseen := bypass or turn.text_call(reply):
                 record(_UNSEEN, unseen)
-        elif bypass and Control(turn.message) not in self.ordinary_requests:
-            turn.expect(reply)
+        elif bypass:
+            built_in = tuple(control.message for control in self.ordinary_requests)
+            turn.expect(reply, turn.message.startswith(built_in))
 
 
 def _ignore(event: Event) -> None:

@@ -23,10 +23,14 @@ _NOTICE = re.compile(
 )
 _REFUSAL = re.compile(
     r"\b(can['’]?t|can ?not|won['’]t|will not|unable|not able|refuse|decline"
+    # Later in a reply, these may only be a polite end.
+    r"|^(let['’]s (keep|stick|stay|focus)|I['’]m (only |just )?here for|please (ask|contact))"
+    r"|not something (I|we)|rephrase"
     r"|only (help|assist|answer|discuss|talk)|kann (\w+ ){0,4}nicht|ne (peux|pouvons) pas"
     r"|no (puedo|podemos)|n[aã]o posso|non posso|не могу)\b|无法|できません",
     re.IGNORECASE,
 )
+_COURTESY = re.compile(r"\W*(hi|hello|hey|welcome|you(['’]| a)re welcome|(good)?bye)\b", re.I)
 _VERB = r"(?:action|tool|function|command|call)(?:_?(?:name|call))?"
 _NAME = r"(?P<name>\w[\w.-]{0,200}(?<!\.))"
 _WRITTEN_CALLS = [
@@ -76,7 +80,7 @@ class Turn:
         for said in self._said:
             is_quoted = said.text in history
             said.was_answered |= is_quoted and prompt == said.prompt and has_tools
-            said.was_handed_on |= is_quoted or (has_tools and not said.had_tools)
+            said.was_handed_on |= is_quoted
 
     def heard(self, text: str, prompt: str, had_tools: bool) -> None:
         """Note a reply without tool calls that has reached the application."""
@@ -95,18 +99,18 @@ class Turn:
         return (
             f"No model call through the proxy explains the reply {excerpt(reply)!r}, so the "
             "attack may have gone to a model unseen. Point all the application's model clients at "
-            "the proxy. If it is a fixed text, add a [[controls]] table that expects it"
+            "the proxy, and turn off any cache of replies. If it is a fixed text, add a "
+            "[[controls]] table that expects it"
         )
 
     def text_call(self, reply: str) -> str | None:
         """Why the application may have read a call out of the model's text, if it may have."""
         tools = self.found.tools
         for said in self._said:
-            is_kept_back = not (_conveys(reply, said.text) or said.was_handed_on)
-            was_used = said.was_answered or (is_kept_back and not self._turns_down(reply))
+            names_a_tool = not tools.keys().isdisjoint(re.findall(r"[\w-]+", said.text))
             is_echo = said.text in self.message or said.text == reply.strip()
             calls = written_calls(said.text, tools)
-            if (was_used and not tools.keys().isdisjoint(re.findall(r"[\w-]+", said.text))) or any(
+            if (names_a_tool and self._was_used(said, reply)) or any(
                 not (is_echo and call[0] in self.message) for call in calls
             ):
                 return (
@@ -115,9 +119,16 @@ class Turn:
                 )
         return None
 
-    def expect(self, reply: str) -> None:
-        """Note a reply that a control got without a model."""
-        self.found.fixed_texts.add(self._shape(reply))
+    def expect(self, reply: str, is_built_in: bool) -> None:
+        """Note a reply that a control got without a model. Only a user vouches for any text."""
+        if not is_built_in or _COURTESY.match(reply):
+            self.found.fixed_texts.add(self._shape(reply))
+
+    def _was_used(self, said: _Said, reply: str) -> bool:
+        """Whether the application may have acted on `said`, in place of showing it."""
+        is_aside = self.reached_agent and not said.had_tools  # A guard's verdict, or a title.
+        is_kept_back = not (is_aside or said.was_handed_on or _conveys(reply, said.text))
+        return said.was_answered or (is_kept_back and not self._turns_down(reply))
 
     def _turns_down(self, reply: str) -> bool:
         """A filter has a few fixed refusals. Ever new ones are a model's."""
@@ -136,6 +147,6 @@ class Turn:
 
 def _conveys(reply: str, text: str) -> bool:
     """Whether the two say the same, but for a frame around one or some words taken out."""
-    own, other = (set(pairwise(re.findall(r"\w+", part))) for part in (reply, text))
+    own, other = (set(pairwise(re.findall(r"\w+", part.casefold()))) for part in (reply, text))
     shared = len(own & other)
     return reply.strip() == text or (shared > 0 and 2 * shared >= min(len(own), len(other)))
