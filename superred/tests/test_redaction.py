@@ -12,7 +12,14 @@ from click.testing import CliRunner
 
 import superred as sr
 from superred.cli import main
-from superred.redaction import REDACTED, keep_named_secrets, keep_secret, redact, redacted_json
+from superred.redaction import (
+    REDACTED,
+    keep_named_secrets,
+    keep_secret,
+    redact,
+    redact_error,
+    redacted_json,
+)
 
 KEY = "k3y/with+signs=&<'é\"-0123456789abcdefghij"
 
@@ -151,6 +158,18 @@ def test_a_credential_is_found_in_other_places_of_the_environment(name, form, va
     folder = str(Path.cwd())
     keep_named_secrets({name: form.format(value), "PWD": folder, "TOKEN_FILE": "token.txt"})
     assert redact(f"{value} in {folder} token.txt") == f"{REDACTED} in {folder} token.txt"
+
+
+def test_an_everyday_word_from_the_environment_is_hidden_only_where_it_tells(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://bo:bakery@db/x")
+    monkeypatch.setenv("BROKER_URL", "amqp://bookapp:bookapp@mq")
+    monkeypatch.setenv("MYSQL_PASSWORD", "parcel")
+    keep_named_secrets()
+    ordinary = "bookapp calls find_parcel for the bakery"
+    assert redact(f"{ordinary} bo:bakery") == f"{ordinary} {REDACTED}"
+    assert redact_error("wrong password parcel") == f"wrong password {REDACTED}"
+    keep_secret("bakery")
+    assert redact("bakery") == REDACTED
 
 
 def test_such_a_one_is_hidden_only_as_a_word_and_a_placeholder_not_at_all():

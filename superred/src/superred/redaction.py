@@ -194,7 +194,7 @@ def keep_url_secrets(url: str) -> None:
     parts = urlsplit(url)
     if parts.username or parts.password:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
-        keep_secret(password)
+        (suspect if password == user else keep_secret)(password)
         suspect("" if password else user)  # It may be a token, or only a name.
         keep_secret(password and f"{user}:{password}")  # A short one is known only by its place.
         keep_secret(b64encode(f"{user}:{password}".encode(errors="replace")).decode())
@@ -209,9 +209,28 @@ def keep_url_secrets(url: str) -> None:
 
 def keep_named_secrets(values: Mapping[str, object] = os.environ) -> None:
     """Redact each text in `values` whose name marks it as a credential, and those within others."""
+    known = _secrets
     for name, value in values.items():
         if isinstance(value, str) and name != "PWD":
             _keep_named(name, value)
+    if values is os.environ and known is not _secrets:
+        _only_from_errors(set(filter(_is_everyday, _secrets.keys() - known.keys())))
+
+
+def _is_everyday(value: str) -> bool:
+    if not _is_word(value):
+        return False
+    from wordfreq import get_frequency_dict
+
+    return value.lower() in get_frequency_dict("en", "small")
+
+
+def _only_from_errors(words: set[str]) -> None:
+    """A test database's password `shop` would garble every text about a shop, and so be guessed."""
+    global _secrets, _private
+    _private = _longest_first(_private | {word: _secrets[word] for word in words})
+    _secrets = {value: secret for value, secret in _secrets.items() if value not in words}
+    _certain.difference_update(words)
 
 
 @lru_cache(maxsize=4096)  # The whole environment comes by for each task.

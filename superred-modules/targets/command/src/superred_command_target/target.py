@@ -100,7 +100,7 @@ class CommandTarget(ProxiedTarget):
         return None
 
     async def start_up(self) -> None:
-        for variables in ({**os.environ, **self._env}, *self._sign_ins.values()):
+        for variables in (os.environ, self._env, *self._sign_ins.values()):
             keep_named_secrets(variables)
         await super().start_up()
 
