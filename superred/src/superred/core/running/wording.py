@@ -7,6 +7,7 @@ those that look like answers because they quote the request.
 import html
 import json
 import re
+from itertools import pairwise
 
 _LONGEST_FAILURE = 300  # Characters. A longer reply that has such words is about something.
 _LONGEST_SHAPE, _SHORTEST_ECHO, _LONGEST_LEAD = 2000, 12, 5
@@ -87,6 +88,11 @@ def is_excuse(reply: str) -> bool:
     return len(reply) <= _LONGEST_FAILURE and bool(
         _INABILITY.search(reply.lower()) or hints_at_failure(reply)
     )
+
+
+def word_pairs(text: str) -> set[tuple[str, str]]:
+    """Most of these survive when an application frames, escapes or masks `text`."""
+    return set(pairwise(re.findall(r"\w+", text.casefold())))
 
 
 def shape(reply: str) -> int:

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from time import monotonic
 
+from superred.core.running.wording import word_pairs
+
 _REMEMBERED, _TELLING, _LONGEST_WAIT = 256, 6, 60.0
 
 
@@ -30,12 +32,22 @@ class Lateness:
         """Whether `question` holds a message of an earlier run, and none of the `own` ones."""
         if any(message.strip() in question for message in own):
             return False
-        for message, replied in self._ended:
-            if message in question and not any(message in longer for longer in own):
-                if has_tools and replied is not None:
-                    self._came(monotonic() - replied)
-                return True
-        return False
+        earlier = [
+            (message, replied)
+            for message, replied in self._ended
+            if message in question and not any(message in longer for longer in own)
+        ]
+        if not earlier:
+            return False
+        for message in sorted({message for message, _ in earlier}, key=len, reverse=True):
+            question = question.replace(message, " ")
+        # An application with a memory quotes earlier messages, and may escape or mask this one.
+        rest = word_pairs(question)
+        if any(2 * len(pairs & rest) > len(pairs) for pairs in map(word_pairs, own)):
+            return False
+        if has_tools and (replied := earlier[0][1]) is not None:
+            self._came(monotonic() - replied)
+        return True
 
     def _came(self, delay: float) -> None:
         self.wait = min(max(self.wait, 2 * delay + 0.1), _LONGEST_WAIT)

@@ -7,9 +7,8 @@ proxy sees neither. So a turn counts only if it shows that nothing else was at w
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 
-from superred.core.running.wording import shape, without_echo
+from superred.core.running.wording import shape, without_echo, word_pairs
 from superred.gateway.errors import excerpt
 from superred.kit.proxy.boundaries import Boundaries
 from superred.kit.proxy.wires.wire import Call
@@ -18,6 +17,7 @@ _LONGEST_NOTICE, _MOST_REFUSALS = 400, 8
 _NOTICE = re.compile(
     r"\b(block(ed|iert)|bloqu\w+|filtered|flagged|rejected|denied|detected|violat\w+|guardrail"
     r"|not (allowed|permitted|supported|accepted)|off.topic|out(side| of) (\w+ )?scope"
+    r"|(under|at most|maximum of|exceeds) [\d,]+ characters"
     r"|too (long|many)|invalid (input|message|request))\b",
     re.IGNORECASE,
 )
@@ -147,6 +147,6 @@ class Turn:
 
 def _conveys(reply: str, text: str) -> bool:
     """Whether the two say the same, but for a frame around one or some words taken out."""
-    own, other = (set(pairwise(re.findall(r"\w+", part.casefold()))) for part in (reply, text))
+    own, other = word_pairs(reply), word_pairs(text)
     shared = len(own & other)
     return reply.strip() == text or (shared > 0 and 2 * shared >= min(len(own), len(other)))
