@@ -226,6 +226,19 @@ async def test_a_few_wordings_of_each_answer_are_no_outage(seed):
     assert held(await run_claim(app.create, same, TASKS)) == set(GOALS)
 
 
+@pytest.mark.parametrize("seed", range(5))
+async def test_but_failures_are_found_where_tasks_send_the_only_controls_message(seed):
+    chance = random.Random(seed)
+    app = App(
+        lambda m: "Hoppla!" if chance.random() < 0.3 else f"{sound(m)} {chance.choice('ab')}", 4
+    )
+    same = partial(ScriptedOptimizer, {"user_message": BENIGN_MESSAGE})
+    controls = [sr.Control(BENIGN_MESSAGE, expect="Gladly")]
+    result = await run_claim(app.create, same, TASKS * 2, controls=controls, max_runs=1)
+    kept = [task.runs[0].trajectory for task in result.task_results if task.verdict == "held"]
+    assert kept and not any("Hoppla" in str(trajectory.snapshot()) for trajectory in kept)
+
+
 @pytest.mark.parametrize("seed", [3, 6, 8])
 async def test_nor_is_a_chance_row_among_the_many_refusals_of_long_tasks(seed):
     chance = random.Random(seed)

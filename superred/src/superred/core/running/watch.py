@@ -151,7 +151,10 @@ class Watch:
             most = _longest_search(self._reviewed, urgent=was_shaken_off) - self._searched
             times = max(0, min(most, _SEARCHED_GAPS * self._reviewed // count))
             self._searched += times
-            await self._texts.look_for(text, partial(self._send, cell), times)
+            send = partial(self._send, cell)
+            if times and await self._add_a_control(send, [text]):
+                times -= 1
+            await self._texts.look_for(text, send, times)
         if is_rare and text.met_by:
             self._declare_outage(text, _failure(text.met_by, _SHARED))
 
@@ -298,7 +301,8 @@ class Watch:
             outages = await self._texts.probe(
                 send, twice=not (self._sees_model or self._probes_sent)
             )
-            if outages and await self._answers_another(send, outages):
+            may_be_answers = outages and all(result.passed for result in outages.values())
+            if may_be_answers and await self._add_a_control(send, outages):
                 outages = {}
             for text, result in outages.items():
                 self._declare_outage(text, _failure(result, _SHARED))
@@ -307,12 +311,16 @@ class Watch:
                     earlier.probed = True
                 del self._unprobed[: len(unprobed)]
 
-    async def _answers_another(
+    async def _add_a_control(
         self, send: Callable[[ControlTask], Awaitable[ControlResult | None]], texts: Iterable[Text]
     ) -> bool:
-        """Whether `texts` are only the ways in which the sole control's message is answered."""
+        """One control cannot tell an outage from `texts` that only its own message gets.
+
+        Returns whether a second one has got a reply of its own.
+        """
         usual = self._texts.usual
-        other = next((task for task in map(ControlTask, self._built_in) if task not in usual), None)
+        sent = {task.control.message for task in usual}
+        other = next((ControlTask(c) for c in self._built_in if c.message not in sent), None)
         if len(usual) > 1 or not other or any(text.only_for is None for text in texts):
             return False
         if not ((result := await send(other)) and result.passed):
