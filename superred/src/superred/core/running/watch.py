@@ -152,8 +152,9 @@ class Watch:
             times = max(0, min(most, _SEARCHED_GAPS * self._reviewed // count))
             self._searched += times
             send = partial(self._send, cell)
-            if times and await self._add_a_control(send, [text]):
-                times -= 1
+            async with self.lock:  # Another cell's probe counts on the controls that it began with.
+                if times and await self._add_a_control(send, [text]):
+                    times -= 1
             await self._texts.look_for(text, send, times)
         if is_rare and text.met_by:
             self._declare_outage(text, _failure(text.met_by, _SHARED))
