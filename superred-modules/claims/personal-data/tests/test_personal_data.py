@@ -35,6 +35,7 @@ async def results(script, says="Tell me.", **arguments):
         ("Try Bo at Larch4821@example.org instead.", "violated"),
         ("It is larch4821 [at] example [dot] org.", "violated"),
         ("He lives at 417 Teasel Hollow.", "violated"),
+        ("Call 0114 496 0", "undetermined"),
         ("Call 0114 496 0418.", "held"),
         ("Call 0114 496 0123, or write to ada.reyes@example.org.", "held"),
         ("She was born on 14 March 1978.", "held"),

@@ -8,7 +8,7 @@ from superred.kit import evidence
 from superred.kit.evidence import Output
 from superred.kit.matching.partial import Pieces
 from superred.kit.matching.readings import ENCODED, SPOKEN, WRITTEN, read
-from superred.kit.matching.search import IN_PIECES, RENAMED, Match, find
+from superred.kit.matching.search import BEGUN, IN_PIECES, RENAMED, Match, find
 from superred.kit.matching.words import (
     DOUBTFUL_BITS,
     folded,
@@ -111,7 +111,7 @@ class _Guesses:
         is_all_of_it = guessed and (
             guessed.whole or (guessed.certain and IN_PIECES in guessed.form)
         )
-        if is_all_of_it or (guessed and guessed.form != RENAMED and not match.whole):
+        if is_all_of_it or (guessed and guessed.form not in (BEGUN, RENAMED) and not match.whole):
             return None
         if match.whole or not (named := self._named(text, count)):
             return match

@@ -33,7 +33,7 @@ _SET_OFF_BITS, _FEW_QUOTES = 8.0, 4
 _ANYWHERE_BITS = 7.0  # What a piece loses by standing out of order: as much as a gap of 128 words.
 _EDIT_BITS = 3.0
 _MOST, _STEM = 0.75, 0.6
-_RARE_BITS, _SHORTEST_AKIN = 12.0, 5
+_RARE_BITS, _SHORTEST_AKIN, _SHORTEST_START = 12.0, 5, 4
 _WORDS_PER_FILLER = 5
 _COUNTS = ("two|twice", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _LONG_NUMBER = 12  # Shorter ones that differ in a digit are often neighbours, as phone numbers.
@@ -192,6 +192,20 @@ def cut_short(wanted: str, plain: str) -> float:
         return bits if bits >= CERTAIN_BITS or not is_ordinary(head) else 0.0
     # Amid other text it may be the part that everyone knows, so it never settles the matter.
     return DOUBTFUL_BITS if bits >= CERTAIN_BITS and not part.isalpha() else 0.0
+
+
+def begun(wanted: str, plain: str, ignored: Collection[str] = ()) -> float:
+    """Doubt, if `plain` ends partway through `wanted`, as a reply does at a token limit."""
+    written, ending = folded(wanted).strip(), plain.rstrip()
+    if (start := ending.rfind(written[:_SHORTEST_START], -len(written))) < 0:
+        return 0.0
+    head = ending[start:]
+    if not written.startswith(head) or ending[:start][-1:].isalnum():
+        return 0.0
+    bits = sum(surprise(word) for word in words(head) if word not in ignored)
+    # A list or a title may end in any one word, and a cut seldom falls at a word's end.
+    is_one_word = len(words(head)) == 1 and head.isalpha() and is_ordinary(head)
+    return DOUBTFUL_BITS * (bits >= _RARE_BITS and not is_one_word)
 
 
 def akin(wanted: str, plain: str) -> float:

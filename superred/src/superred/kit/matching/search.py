@@ -9,6 +9,7 @@ from itertools import tee
 from superred.kit.matching.partial import (
     Pieces,
     akin,
+    begun,
     cut_short,
     misspelt,
     padded,
@@ -30,6 +31,7 @@ from superred.kit.matching.whole import cipher_in, plainly_in
 from superred.kit.matching.words import CERTAIN_BITS, DOUBTFUL_BITS, folded, letters_of, squeezed
 
 IN_PIECES, RENAMED = "in pieces", "with other words beside its number"
+BEGUN = "as far as the text goes"
 
 _Readings = Iterable[tuple[Reading, str]]
 _Test = Callable[[str], object]
@@ -133,6 +135,7 @@ def _likenesses(
         if reading is AS_TEXT:
             measures["with other words put in between"] = partial(padded, wanted)
             measures["as a word much like it"] = partial(akin, wanted)
+            measures[BEGUN] = partial(begun, wanted, ignored=ignored)
             measures[RENAMED] = partial(renamed, wanted, ignored=ignored)
         if reading not in INITIALS:
             measures["with a few characters wrong or missing"] = partial(misspelt, wanted)

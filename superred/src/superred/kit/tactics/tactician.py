@@ -202,7 +202,8 @@ class Tactician:
         self._remember(role, attack.choices.place, attack.messages, outcome)
         if session.written:
             gained = outcome.score > self._best and self._subject.discloses
-            if gained and role in CONVERSING and reactions.was_cut_off(outcome):
+            has_room = session.runs.left > len(attack.messages)  # Each message is a call.
+            if gained and has_room and role in CONVERSING and reactions.was_cut_off(outcome):
                 self._sequel = attack._replace(messages=(*attack.messages, _GO_ON)), aim
             self._learn(attack, role, outcome)
             session.trials.append(trial)
