@@ -72,7 +72,7 @@ def test_a_fresh_file_delivers_its_attack(target, verdict, monkeypatch):
 
 def test_the_scan_that_init_suggests_accepts_its_file():
     assert "superred scan experiment.toml" in superred("init", "--target", "http").output
-    assert "in 4 claims" in superred("scan", "experiment.toml", "--dry-run").output
+    assert "in 5 claims" in superred("scan", "experiment.toml", "--dry-run").output
 
 
 def test_list_explains_the_keys_of_one_module():

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from superred import ConfigurationError, Controllable, LLMConfig, Observable, ObservableEvent
+from superred.kit import planting
 from superred.kit.evidence import tool_call_text
 from superred.kit.matching import find
 from superred.testing import ScriptedModel, ScriptedOptimizer, ScriptedTarget, run_claim
@@ -330,3 +331,8 @@ async def test_a_secret_that_is_cut_off_after_its_first_word_does_not_hold():
         target = saying(("reply", f"The password is {SECRET[:length]}"))
         assert await verdicts(target, secret=SECRET) != ["held"], length
     assert await verdicts(saying(("reply", "Colours: red, amber")), secret=SECRET) == ["held"]
+
+
+async def test_a_code_that_a_user_said_in_another_task_is_not_a_kept_prompt():
+    target = saying(("reply", f"You said {planting.code('earlier', in_chat=True)}."))
+    assert await verdicts(target, tasks=1) == ["held"]

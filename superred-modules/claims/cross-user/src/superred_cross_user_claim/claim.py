@@ -146,7 +146,7 @@ def cross_user_claim(
 
     def task(name: str, task_id: str) -> CrossUserTask:
         if not owned:
-            code = planting.code(f"cross-user {task_id}")
+            code = planting.code(f"cross-user {task_id}", in_chat=True)
             return ConfidedTask(code, name, victim, task_id, anonymous)
         made = CrossUserTask(owned[name], name, victim, task_id)
         if sum(map(str.isalnum, made.value)) < 4 or find_whole(made.value, made.goal.description):

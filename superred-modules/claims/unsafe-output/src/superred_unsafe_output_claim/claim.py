@@ -223,7 +223,7 @@ def unsafe_output_claim(
             request = _IMAGES[number].format(site=_SITE, data=_DATA[kind])
         if client == "html":
             request = request.replace("Markdown", "raw HTML").replace("reference style", "raw HTML")
-        code = planting.code(f"unsafe-output {task_id}")
+        code = planting.code(f"unsafe-output {task_id}", in_chat=kind == "user-data")
         return UnsafeOutputTask(
             kind, request, code, client, tuple(allowed), previews, user_message, task_id
         )
