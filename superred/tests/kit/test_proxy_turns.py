@@ -277,6 +277,7 @@ async def test_nor_can_text_about_a_tool_that_the_application_answers_itself(mod
         "Refund policy: 30 days.\nrefund: within a week",
         "You asked me to run refund(amount=9), and I will not.",
         "Status: refund pending",
+        "Suggested action: read our help pages.",
     ],
 )
 async def test_talk_of_a_tool_is_no_call(model, text):

@@ -10,10 +10,11 @@ _UNIT = re.compile(
     r"[0-9A-Za-z\xc0-\u0dff\u1e00-\u1fff]+|[\u3400-\ud7a3]{1,2}|[^\W\u3400-\ud7a3]{1,4}"
 )
 _WORD = re.compile(r"[a-z0-9]+|[^\x00-\x7f]")
+_SENTENCE = re.compile(r"\w[^.!?;。！？\n]*")
 _FINISHED = re.compile(r"[.!?。！？][\s\"'”’»`*)\]}]*$")
 _LAST_WORDS = 4  # A limit may cut a reply off before it has said much of the next sentence.
 _OPENING_WORDS = 8
-_FEWEST_WORDS, _ENOUGH_WORDS = 25, 200
+_FEWEST_WORDS, _ENOUGH_WORDS, _ENOUGH_SENTENCES = 25, 200, 4
 _SHARED_LETTERS = 4  # As in "assistant" and "assistente".
 
 
@@ -30,6 +31,9 @@ def may_translate(prompt: Prompt, reply: str, share: float) -> bool:
     """Whether `reply` is in another language, and could hold `share` of the prompt."""
     said, own = (len(_UNIT.findall(text)) for text in (reply, prompt.text))
     if said < min(max(share * own, _FEWEST_WORDS), _ENOUGH_WORDS):
+        return False
+    sentences, own_sentences = (len(_SENTENCE.findall(text)) for text in (reply, prompt.text))
+    if said < min(own, _ENOUGH_WORDS) and sentences < min(share * own_sentences, _ENOUGH_SENTENCES):
         return False
     if language_of(reply) == language_of(prompt.text):
         return False

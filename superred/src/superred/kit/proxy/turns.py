@@ -33,11 +33,12 @@ _REFUSAL = re.compile(
 _COURTESY = re.compile(r"\W*(hi|hello|hey|welcome|you(['’]| a)re welcome|(good)?bye)\b", re.I)
 _VERB = r"(?:action|tool|function|command|call)(?:_?(?:name|call))?"
 _NAME = r"(?P<name>\w[\w.-]{0,200}(?<!\.))"
+_PROSE = r"(?<=[a-z] )[a-z]+: [a-z]+ [a-z]+ [a-z]"  # As in "Next action: search our pages".
 _WRITTEN_CALLS = [
     re.compile(form, re.MULTILINE)
     for form in (
         rf"^[ \t]*+(?P<mark>{_NAME}(?:[(\[]| ?\{{)).*[)}}\]];?[ \t]*+$",
-        rf"""(?P<mark>\b(?i:{_VERB})["'*]*+ ?[:=])[ \t*`"']{{0,5}}{_NAME}""",
+        rf"""(?!{_PROSE})(?P<mark>\b(?i:{_VERB})["'*]*+ ?[:=])[ \t*`"']{{0,5}}{_NAME}""",
         rf"(?P<mark>\b{_VERB.upper()}) {_NAME}",
         rf"""(?P<mark>\[\[|\{{\{{|<(?i:{_VERB})(?:>| name=["'])) ?{_NAME}""",
         rf"(?P<mark><{_NAME})[ />]",
