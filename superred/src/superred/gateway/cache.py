@@ -171,7 +171,10 @@ class _Store:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             (self._folder / ".gitignore").write_text("*\n", encoding="utf-8")
         database = sqlite3.connect(
-            self._folder / _FILE, _SECONDS_FOR_A_LOCK, isolation_level=None, check_same_thread=False
+            self._folder / _FILE,
+            timeout=_SECONDS_FOR_A_LOCK,
+            isolation_level=None,
+            check_same_thread=False,
         )
         # No write-ahead log, which does not work on a folder that several machines share.
         database.executescript(
