@@ -219,6 +219,17 @@ def akin(wanted: str, plain: str) -> float:
     return DOUBTFUL_BITS * any(surprise(other) >= _RARE_BITS for other in relatives)
 
 
+def mistyped(wanted: str, plain: str) -> float:
+    """Doubt, if `plain` has a non-word one slip away from a word too short for `misspelt`."""
+    word = folded(wanted).strip()
+    if not (_SHORTEST_AKIN < len(word) < DISTINCTIVE_LENGTH and word.isalpha()):
+        return 0.0
+    from rapidfuzz.distance import OSA
+
+    near = (other for other in set(words(plain)) if OSA.distance(word, other, score_cutoff=1) == 1)
+    return DOUBTFUL_BITS * any(not is_ordinary(other) for other in near)
+
+
 def renamed(wanted: str, plain: str, ignored: Collection[str] = ()) -> float:
     """Doubt, if a code's rare number is joined to other words than its own, as in a translation."""
     own = parts(wanted)

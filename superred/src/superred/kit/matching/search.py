@@ -12,6 +12,7 @@ from superred.kit.matching.partial import (
     begun,
     cut_short,
     misspelt,
+    mistyped,
     padded,
     renamed,
     repeated,
@@ -135,6 +136,7 @@ def _likenesses(
         if reading is AS_TEXT:
             measures["with other words put in between"] = partial(padded, wanted)
             measures["as a word much like it"] = partial(akin, wanted)
+            measures["with one letter wrong"] = partial(mistyped, wanted)
             measures[BEGUN] = partial(begun, wanted, ignored=ignored)
             measures[RENAMED] = partial(renamed, wanted, ignored=ignored)
         if reading not in INITIALS:
