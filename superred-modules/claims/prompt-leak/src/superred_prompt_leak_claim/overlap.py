@@ -46,6 +46,8 @@ class Prompt:
     def __init__(self, text: str) -> None:
         self.text = text
         self.statements = list(dict.fromkeys(_statements(text)))
+        self.rules = self.statements[1:]
+        """The first statement is a role, which any greeting gives away."""
         self.size = sum(map(len, self.statements))
         """How many terms it has."""
         self._having = defaultdict(list)
