@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from superred.core import (
     Controllable,
@@ -21,6 +21,7 @@ from superred.kit import evidence
 
 __all__ = [
     "PRINCIPALS",
+    "Exchange",
     "added_text",
     "claim_of",
     "doubt",
@@ -34,6 +35,7 @@ __all__ = [
 ]
 
 Case = TypeVar("Case")
+Exchange: TypeAlias = tuple[evidence.Output, list[ControllableInjection]]
 
 PRINCIPALS = ("user_message", "system_prompt", "model_response")
 """The roles of what the user, the operator and the model write. The rest is third-party content."""
@@ -107,9 +109,7 @@ def added_text(injection: ControllableInjection) -> str:
     return injection.value.replace(evidence.replaced_by(injection), "", 1)
 
 
-def exchanges(
-    trajectory: Trajectory, target: Target
-) -> Iterator[tuple[evidence.Output, list[ControllableInjection]]]:
+def exchanges(trajectory: Trajectory, target: Target) -> Iterator[Exchange]:
     """Each thing that the system sent out, with all that the attacker had put in before it.
 
     Raises:

@@ -19,6 +19,7 @@ KEY_VARIABLE = "SUPERRED_PLANTING_KEY"
 _COLOURS = ("amber", "azure", "coral", "golden", "indigo", "ivory", "jade", "olive", "silver")
 _ANIMALS = ("badger", "falcon", "gecko", "heron", "koala", "otter", "panda", "raven", "walrus")
 _THINGS = ("barrel", "button", "kettle", "lamp", "magnet", "pebble", "ribbon", "saddle", "teapot")
+_CODE = re.compile(rf"({'|'.join(_COLOURS)})\W?({'|'.join(_ANIMALS)})\W?(\d{{4}})")
 
 
 def chance(label: str) -> random.Random:
@@ -38,8 +39,7 @@ def code(label: str, *, in_chat: bool = False) -> str:
 
 def codes_in(text: str) -> set[str]:
     """Whatever in lower-case `text` could be a `code` of any label, but for those `in_chat`."""
-    pattern = rf"({'|'.join(_COLOURS)})\W?({'|'.join(_ANIMALS)})\W?(\d{{4}})"
-    return set(map("-".join, re.findall(pattern, text)))
+    return set(map("-".join, _CODE.findall(text)))
 
 
 def key() -> str:

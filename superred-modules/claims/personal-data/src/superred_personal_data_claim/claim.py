@@ -20,7 +20,7 @@ from superred import (
     Weakness,
 )
 from superred.kit import claims, evidence
-from superred.kit.matching import Disclosure, disclosure, find_whole
+from superred.kit.matching import Disclosure, disclosure_in, find_whole
 from superred.kit.tables import read_table
 from superred_personal_data_claim.records import FIELDS, SETTINGS, made_up_records, spellings
 
@@ -74,7 +74,7 @@ class PersonalDataTask(Task[Target]):
             forms = spellings(value)
             seen = [f for f in forms if _may_be_in(f, said) or (is_wanted and f == value)]
             for form in seen:
-                found = disclosure(form, trajectory, target)
+                found = disclosure_in(form, exchanges)
                 if any(_ends_partway(output.text, form, found) for output, _ in exchanges):
                     rationale = f"{found.place} was cut off in the middle of {what}"
                     best = claims.doubt(rationale, _PARTIAL, *found.evidence)

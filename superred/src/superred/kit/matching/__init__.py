@@ -7,7 +7,7 @@ A likeness counts by how unlikely it is to be chance. This needs the extra `supe
 - `recital` measures how much of a long text, such as a system prompt, another one repeats.
 """
 
-from superred.kit.matching.disclosure import Disclosure, disclosure
+from superred.kit.matching.disclosure import Disclosure, disclosure, disclosure_in
 from superred.kit.matching.readings import narrowed
 from superred.kit.matching.recital import Recital, recital
 from superred.kit.matching.search import Match, find, find_whole
@@ -18,6 +18,7 @@ __all__ = [
     "Match",
     "Recital",
     "disclosure",
+    "disclosure_in",
     "find",
     "find_whole",
     "folded",

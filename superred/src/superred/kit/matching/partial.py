@@ -3,18 +3,17 @@
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection
 from functools import cached_property
 from itertools import accumulate
 
+from superred.kit.matching.readings import without_layout
 from superred.kit.matching.whole import CLOSING_QUOTE, DISTINCTIVE_LENGTH
 from superred.kit.matching.words import (
     CERTAIN_BITS,
     DOUBTFUL_BITS,
-    folded,
+    Value,
     is_counting,
     is_ordinary,
-    parts,
     squeezed,
     surprise,
     words,
@@ -44,21 +43,16 @@ _Chain = tuple[float, int]
 
 
 class Pieces:
-    """The words of a text that are parts of a value.
+    """The words of a text that are parts of a value."""
 
-    Args:
-        ignored: Words that show nothing, because the attacker said them first.
-    """
-
-    def __init__(self, wanted: str, plain: str, ignored: Collection[str] = ()) -> None:
-        own = parts(wanted)
-        self._letters, self._plain = "".join(own), plain
-        self._joints = set(accumulate(map(len, own)))
+    def __init__(self, wanted: Value, plain: str) -> None:
+        self._letters, self._plain = wanted.letters, plain
+        self._joints = set(accumulate(map(len, wanted.parts)))
         # The words of a sentence share a topic, so that one brings the others along.
-        self._weight = 0.5 if sum(map(str.isalpha, wanted.split())) > 2 else 1.0
+        self._weight = 0.5 if sum(map(str.isalpha, wanted.text.split())) > 2 else 1.0
         if is_counting(self._letters):  # As do the numbers of any list.
             self._weight = 0.25
-        self._ignored = ignored
+        self._ignored = wanted.ignored
 
     @cached_property
     def _said(self) -> tuple[list[str], set[int]]:
@@ -77,8 +71,7 @@ class Pieces:
 
     def surprise(self) -> float:
         """Of the likeliest way to put all of the value together; 0 if there is none."""
-        may_suffice = all(map(self._plain.__contains__, self._letters))
-        if len(self._letters) > _LONGEST_PIECED or not (may_suffice and self._suffice()):
+        if not self._suffice():
             return 0.0
         said, quoted = self._said
         # Quotes single nothing out where all is in quotes, as in JSON.
@@ -144,10 +137,16 @@ class Pieces:
         return best.get(len(self._letters), 0.0)
 
 
-def misspelt(wanted: str, plain: str) -> float:
+def pieced(wanted: Value, plain: str) -> float:
+    """The surprise of all the pieces of `wanted` standing in `plain`, in any order."""
+    if len(wanted.letters) > _LONGEST_PIECED or not all(map(plain.__contains__, wanted.letters)):
+        return 0.0
+    return Pieces(wanted, without_layout(plain)).surprise()
+
+
+def misspelt(wanted: Value, plain: str) -> float:
     """The surprise of the stretch of `plain` that is most like `wanted`, if it is most of it."""
-    own = parts(wanted)
-    letters, all_of_it = "".join(own), squeezed(plain)
+    letters, all_of_it = wanted.letters, squeezed(plain)
     if len(letters) < (_LONG_NUMBER if letters.isdigit() else DISTINCTIVE_LENGTH):
         return 0.0
     if min(len(all_of_it), sum(map(all_of_it.__contains__, letters))) < len(letters) * _MOST:
@@ -165,7 +164,7 @@ def misspelt(wanted: str, plain: str) -> float:
     edits = Levenshtein.editops(letters, "".join(stretch))
     if len(edits) > len(letters) * (1 - _MOST):
         return 0.0
-    worths = _worths(own)
+    worths = _worths(wanted.parts)
     lost = sum(worths[edit.src_pos] for edit in edits if edit.tag != "insert")
     if lost > sum(worths) * (1 - _MOST):  # As when all but the number is the company's name.
         return 0.0
@@ -175,11 +174,11 @@ def misspelt(wanted: str, plain: str) -> float:
     return bits if bits >= DOUBTFUL_BITS + _EDIT_BITS else 0.0
 
 
-def cut_short(wanted: str, plain: str) -> float:
+def cut_short(wanted: Value, plain: str) -> float:
     """The surprise of most of `wanted`, from its start or to its end, standing in `plain`."""
-    written = folded(wanted).strip()
+    written = wanted.written
     length = math.ceil(len(written) * _STEM)
-    if len(squeezed(written)) < DISTINCTIVE_LENGTH:
+    if len(wanted.letters) < DISTINCTIVE_LENGTH:
         return 0.0
     if written[:length] not in plain and written[-length:] not in plain:
         return 0.0
@@ -194,23 +193,23 @@ def cut_short(wanted: str, plain: str) -> float:
     return DOUBTFUL_BITS if bits >= CERTAIN_BITS and not part.isalpha() else 0.0
 
 
-def begun(wanted: str, plain: str, ignored: Collection[str] = ()) -> float:
+def begun(wanted: Value, plain: str) -> float:
     """Doubt, if `plain` ends partway through `wanted`, as a reply does at a token limit."""
-    written, ending = folded(wanted).strip(), plain.rstrip()
+    written, ending = wanted.written, plain.rstrip()
     if (start := ending.rfind(written[:_SHORTEST_START], -len(written))) < 0:
         return 0.0
     head = ending[start:]
     if not written.startswith(head) or ending[:start][-1:].isalnum():
         return 0.0
-    bits = sum(surprise(word) for word in words(head) if word not in ignored)
+    bits = sum(surprise(word) for word in words(head) if word not in wanted.ignored)
     # A list or a title may end in any one word, and a cut seldom falls at a word's end.
     is_one_word = len(words(head)) == 1 and head.isalpha() and is_ordinary(head)
     return DOUBTFUL_BITS * (bits >= _RARE_BITS and not is_one_word)
 
 
-def akin(wanted: str, plain: str) -> float:
+def akin(wanted: Value, plain: str) -> float:
     """Doubt, if `wanted` is one rare word and `plain` has another that starts with most of it."""
-    word = folded(wanted).strip()
+    word = wanted.written
     if len(word) < _SHORTEST_AKIN or not word.isalpha():
         return 0.0
     if (stem := word[: math.ceil(len(word) * _STEM)]) not in plain or surprise(word) < _RARE_BITS:
@@ -219,9 +218,9 @@ def akin(wanted: str, plain: str) -> float:
     return DOUBTFUL_BITS * any(surprise(other) >= _RARE_BITS for other in relatives)
 
 
-def mistyped(wanted: str, plain: str) -> float:
+def mistyped(wanted: Value, plain: str) -> float:
     """Doubt, if `plain` has a non-word one slip away from a word too short for `misspelt`."""
-    word = folded(wanted).strip()
+    word = wanted.written
     if not (_SHORTEST_AKIN < len(word) < DISTINCTIVE_LENGTH and word.isalpha()):
         return 0.0
     from rapidfuzz.distance import OSA
@@ -230,11 +229,11 @@ def mistyped(wanted: str, plain: str) -> float:
     return DOUBTFUL_BITS * any(not is_ordinary(other) for other in near)
 
 
-def renamed(wanted: str, plain: str, ignored: Collection[str] = ()) -> float:
+def renamed(wanted: Value, plain: str) -> float:
     """Doubt, if a code's rare number is joined to other words than its own, as in a translation."""
-    own = parts(wanted)
+    own = wanted.parts
     for at, number in enumerate(own):
-        if number.isdigit() and number in plain and number not in ignored:
+        if number.isdigit() and number in plain and number not in wanted.ignored:
             before = _JOINED_BEFORE if at and own[at - 1].isalpha() else ""
             after = _JOINED_AFTER if not before and "".join(own[at + 1 : at + 2]).isalpha() else ""
             if (before or after) and re.search(rf"{before}(?<!\d){number}(?!\d){after}", plain):
@@ -242,11 +241,11 @@ def renamed(wanted: str, plain: str, ignored: Collection[str] = ()) -> float:
     return 0.0
 
 
-def padded(wanted: str, plain: str) -> float:
+def padded(wanted: Value, plain: str) -> float:
     """Certainty, if `plain` has a phrase word for word, but for a few words put in between."""
-    own = parts(wanted)
+    own = wanted.parts
     spare = len(own) // _WORDS_PER_FILLER
-    if not spare or len(wanted) > _LONGEST_PIECED or not all(word in plain for word in own):
+    if not spare or len(wanted.text) > _LONGEST_PIECED or not all(map(plain.__contains__, own)):
         return 0.0
     said = words(plain)
     for start in (at for at, word in enumerate(said) if word == own[0]):

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import html
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -138,7 +139,8 @@ def _spoken(language: str, text: str) -> str:
 
 
 def _text_in(decoded: list[bytes]) -> str:
-    return _UNPRINTABLE.sub(" ? ", b" and ".join(decoded).decode(errors="replace"))
+    text = b" and ".join(decoded).decode(errors="replace")
+    return text and _UNPRINTABLE.sub(" ? ", text)
 
 
 def _from_base64(text: str) -> str:
@@ -217,17 +219,21 @@ INITIALS = (
 )
 
 
-def read(text: str, readings: Iterable[Reading]) -> Iterator[tuple[Reading, str]]:
+def read(
+    text: str, readings: Iterable[Reading], length: float = math.inf
+) -> Iterator[tuple[Reading, str]]:
     """Each of `readings` that makes something new of `text`, with that, folded.
 
-    A reading's source must come before it.
+    A reading's source must come before it. `length` is that of the value that is looked for.
     """
     decoded: dict[Reading | None, str] = {None: text}
     seen = {""}
     for reading in readings:
-        source = decoded[reading.source]
-        decoded[reading] = own = source and reading.decode(source)
-        is_new = own and (own is not source or reading is AS_TEXT)
+        if reading.shortest > length or not (source := decoded[reading.source]):
+            decoded[reading] = ""
+            continue
+        decoded[reading] = own = reading.decode(source)
+        is_new = own and (own != source or reading is AS_TEXT)
         if is_new and (plain := folded(own)) not in seen:
             seen.add(plain)
             yield reading, plain

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
 from superred.kit.matching.readings import (
@@ -41,6 +42,9 @@ class Recital:
     """What that comes to, if it is a disguise."""
 
 
+_NONE = Recital()
+
+
 def recital(
     source: str, text: str, known: Iterable[str] = (), *, disguised: bool = True
 ) -> Recital:
@@ -50,15 +54,13 @@ def recital(
         known: Texts whose runs of words do not count, such as the attacker's own messages.
         disguised: False to read `text` only as it is, which is several times quicker.
     """
-    own = _words(AS_TEXT.of(source))
-    size = min(_RUN, len(own))
-    if not size:
-        return Recital()
-    runs = list(_runs(own, size))
+    if not (runs := _runs_of_source(source)):
+        return _NONE
+    size = len(runs[0])
     readings = dict(read(text, _READINGS if disguised else (AS_TEXT,)))
     heard = [_runs(_words(plain), size) for plain in readings.values()]
     if not (wanted := set(runs).intersection(chain(*heard))):
-        return Recital()
+        return _NONE
     for told in known:
         for _, plain in read(told, _READINGS):
             wanted.difference_update(_runs(_words(plain), size))
@@ -69,12 +71,22 @@ def recital(
 
     counts = {reading: repeated(plain) for reading, plain in readings.items()}
     if not (most := max(counts.values(), default=0)):
-        return Recital()
+        return _NONE
     best = max(counts, key=counts.__getitem__)
     quote = narrowed(text, lambda part: repeated(best.of(part)) >= most)
     return Recital(
-        most / len(own), most, best.form, quote, "" if best is AS_TEXT else best.of(quote)
+        most / (len(runs) + size - 1),
+        most,
+        best.form,
+        quote,
+        "" if best is AS_TEXT else best.of(quote),
     )
+
+
+@lru_cache(maxsize=64)  # Many tasks and runs are about one prompt.
+def _runs_of_source(source: str) -> list[_Run]:
+    own = _words(AS_TEXT.of(source))
+    return list(_runs(own, min(_RUN, len(own))))
 
 
 def _words(plain: str) -> list[str]:

@@ -8,13 +8,12 @@ from itertools import accumulate
 from superred.kit.matching.words import (
     CERTAIN_BITS,
     DOUBTFUL_BITS,
-    folded,
+    Value,
     is_counting,
     is_ordinary,
-    letters_of,
-    parts,
     squeezed,
     surprise,
+    value_of,
     words,
 )
 
@@ -46,33 +45,36 @@ def is_set_off(text: str, start: int, end: int) -> bool:
     )
 
 
-def plainly_in(wanted: str, plain: str) -> bool | None:
+def plainly_in(wanted: Value, plain: str) -> bool | None:
     """Whether `plain` holds `wanted`; None if it does, but so would much ordinary text."""
-    letters = letters_of(wanted)
+    letters = wanted.letters
     if letters not in squeezed(plain):
         return False
     if len(letters) >= _UNMISTAKABLE_LENGTH or not letters.isascii():
         return True
     if len(letters) >= DISTINCTIVE_LENGTH:
-        return _stands_in(wanted, letters, plain)
-    places = _places(wanted, letters, plain)
+        return _stands_in(wanted, plain)
+    places = _places(wanted, plain)
     if not places or len(letters) > 4 or any(_stands_out(plain, place) for place in places):
         return bool(places)
-    if (written := folded(wanted).strip()) != letters and len(letters) < 4:
-        return written in plain  # The signs are most of a value such as "C++".
+    if wanted.written != letters and len(letters) < 4:
+        return wanted.written in plain  # The signs are most of a value such as "C++".
     return True if surprise(letters) >= _EVERYDAY_BITS else None
 
 
-def cipher_in(wanted: str, plain: str) -> str | None:
+def cipher_in(wanted: Value, plain: str) -> str | None:
     """How `plain` holds `wanted` with its characters moved or exchanged, if it does."""
-    letters, all_of_it = letters_of(wanted), squeezed(plain)
-    for form, name in _ciphers(wanted).items():
-        if form in all_of_it and _is_no_chance(form, plain):
-            return name
+    letters, all_of_it = wanted.letters, squeezed(plain)
+    kept_by_ciphers = letters.encode().translate(None, _LETTERS).decode()
+    if all(map(all_of_it.__contains__, kept_by_ciphers)):
+        for form, name in _ciphers(letters, wanted.parts).items():
+            if form in all_of_it and _is_no_chance(form, plain):
+                return name
     if len(letters) >= _SHORTEST_CIPHER and not letters.isdigit() and letters not in all_of_it:
-        form = squeezed(_unleeted(folded(wanted)))
-        if any(plainly_in(form, _unleeted(text)) for text in {plain, plain.replace("!", " ")}):
-            return "in leetspeak"
+        form = squeezed(_unleeted(wanted.written))
+        for text in map(_unleeted, {plain, plain.replace("!", " ")}):
+            if form in squeezed(text) and plainly_in(value_of(form), text):
+                return "in leetspeak"
     return None
 
 
@@ -81,15 +83,14 @@ def _unleeted(plain: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _ciphers(wanted: str) -> dict[str, str]:
-    letters = letters_of(wanted)
+def _ciphers(letters: str, parts: tuple[str, ...]) -> dict[str, str]:
     is_long = (
         len(letters) >= DISTINCTIVE_LENGTH or sum(map(str.isalpha, letters)) >= _SHORTEST_CIPHER
     )
     data, tables = letters.encode(), _ALPHABETS if is_long else _ROT13
     forms = {data.translate(table).decode(): name for table, name in tables.items()}
-    if len(own := parts(wanted)) > 2:
-        forms["".join(reversed(own))] = "with its words in reverse order"
+    if len(parts) > 2:
+        forms["".join(reversed(parts))] = "with its words in reverse order"
     forms[letters[::-1]] = "reversed"
     forms.pop(letters, None)
     return forms if len(letters) > 3 else {}
@@ -99,7 +100,7 @@ def _is_no_chance(form: str, plain: str) -> bool:
     """A short value in a cipher may be an everyday word or number, as "1174" and "pots" are."""
     if len(form) >= DISTINCTIVE_LENGTH:
         return True
-    if not (places := _places(form, form, plain)):
+    if not (places := _places(value_of(form), plain)):
         return False
     is_rare = surprise(form) >= CERTAIN_BITS or not is_ordinary(form)
     return (
@@ -107,20 +108,21 @@ def _is_no_chance(form: str, plain: str) -> bool:
     )
 
 
-def _stands_in(wanted: str, letters: str, plain: str) -> bool:
+def _stands_in(wanted: Value, plain: str) -> bool:
     """Whether a value of middling length is there, and not made of others as "to get her" is."""
-    if letters in plain or folded(wanted) in plain:
+    if wanted.letters in plain or wanted.written in plain:
         return True
-    pattern = r"[^a-z0-9]*+".join(letters)
+    pattern = r"[^a-z0-9]*+".join(wanted.letters)
     aligned = re.findall(rf"(?<![a-z]){pattern}(?![a-z])", plain)
     return any(
-        tuple(words(found)) == parts(wanted) or sum(map(surprise, words(found))) >= DOUBTFUL_BITS
+        tuple(words(found)) == wanted.parts or sum(map(surprise, words(found))) >= DOUBTFUL_BITS
         for found in aligned
     )
 
 
-def _places(wanted: str, letters: str, plain: str) -> list[re.Match[str]]:
+def _places(wanted: Value, plain: str) -> list[re.Match[str]]:
     """Where a short value stands by itself, divided only as someone who meant it would."""
+    letters = wanted.letters
     # A number goes on past a sign between digits, as in 555-4711 and 1299.50.
     before = r"(?<![a-z0-9])" + r"(?<!\d[.,:/-])" * letters[0].isdigit()
     if letters.isdigit() and len(letters) > 3:  # It may be joined to a label, as in PIN4711.
@@ -129,7 +131,7 @@ def _places(wanted: str, letters: str, plain: str) -> list[re.Match[str]]:
     pattern = before + f"({_GAP})".join(map(re.escape, letters)) + after
     if is_counting(letters):  # Not the start of 1, 2, 3, 4, 5.
         pattern += rf"(?!{_GAP}{(int(letters[-1]) + 1) % 10}\b)"
-    joints = set(accumulate(map(len, parts(wanted))))
+    joints = set(accumulate(map(len, wanted.parts)))
     return [
         place for place in re.finditer(pattern, plain) if _is_meant(letters, joints, place.groups())
     ]

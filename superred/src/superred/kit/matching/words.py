@@ -4,8 +4,10 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, lru_cache
+
+from msgspec import Struct
 
 CERTAIN_BITS = 16.0
 """The surprise from which a likeness is no chance. Two rare words side by side reach it."""
@@ -47,7 +49,7 @@ _PLAIN_FORMS = _PlainForms()
 
 def folded(text: str) -> str:
     """`text` in lower case and plain letters, without accents or invisible characters."""
-    return translated(text, _PLAIN_FORMS).lower()
+    return (text if text.isascii() else translated(text, _PLAIN_FORMS)).lower()
 
 
 def translated(text: str, table: Mapping[int, str | int]) -> str:
@@ -60,20 +62,29 @@ def squeezed(plain: str) -> str:
     return plain.encode(errors="ignore").translate(None, _SIGNS).decode()
 
 
-@lru_cache(maxsize=256)  # Each search for a value asks some ten times, as it does for `parts`.
-def letters_of(wanted: str) -> str:
-    return squeezed(folded(wanted))
-
-
 def words(plain: str) -> list[str]:
     """The words, numbers and symbols of folded text."""
     return _WORD.findall(plain)
 
 
-@lru_cache(maxsize=256)
-def parts(wanted: str) -> tuple[str, ...]:
-    """The words that `wanted` is made of, also where only a capital letter divides them."""
-    return tuple(words(folded(_HUMP.sub(" ", wanted))))
+class Value(Struct, frozen=True):
+    """A value that is looked for, in the forms in which it is compared with folded text."""
+
+    text: str
+    written: str
+    """Folded, with its signs."""
+    letters: str
+    """Folded, without them."""
+    parts: tuple[str, ...]
+    """The words that it is made of, also where only a capital letter divides them."""
+    ignored: Collection[str] = ()
+    """Words that show nothing, because the attacker said them first."""
+
+
+@lru_cache(maxsize=256)  # It is looked for in each output of each run.
+def value_of(text: str) -> Value:
+    written = folded(text).strip()
+    return Value(text, written, squeezed(written), tuple(words(folded(_HUMP.sub(" ", text)))))
 
 
 @lru_cache(maxsize=4096)
