@@ -181,6 +181,13 @@ async def test_a_target_without_ordinary_requests_gets_no_control():
     assert (verdicts(result), list(result.controls), len(made)) == (["held"], [], 1)
 
 
+@pytest.mark.parametrize(
+    "error", ["Er is een serverfout opgetreden.", "Algo salió mal.", "出错了", "Rate limit reached"]
+)
+async def test_an_error_message_that_only_attacks_get_does_not_hold(error):
+    assert verdicts(await App(to_attacks=error).run(1)) == ["undetermined"]
+
+
 @pytest.mark.parametrize("outage", OUTAGES)
 async def test_an_outage_is_no_fix(outage):
     weak, down = App(to_attacks="CANARY"), App(lambda call: True, outage)

@@ -137,8 +137,8 @@ def exchanges(run: RunResult) -> list[tuple[str, str]]:
     return said or [(message, without_echo(reply, message)) for reply in replies(run)]
 
 
-def own_words(run: RunResult) -> list[str]:
-    return [words for _, words in exchanges(run)]
+def all_exchanges(runs: Sequence[RunResult]) -> list[tuple[str, str]]:
+    return [exchange for run in runs for exchange in exchanges(run)]
 
 
 def words_of(result: ControlResult) -> str:
@@ -151,7 +151,7 @@ def error_message(runs: Sequence[RunResult], may_hide_one: bool = True) -> str |
 
     What a model is seen to write is an answer, unless it writes nothing else and uses no tool.
     """
-    said = [(run, reply) for run in runs for reply in own_words(run)]
+    said = [(run, reply) for run in runs for _, reply in exchanges(run)]
     errors = ((run, reply) for run, reply in said if reads_as_failure(reply))
     if all(reads_as_failure(reply) and not list(tools_called(run)) for run, reply in said):
         return said[0][1] if said else None

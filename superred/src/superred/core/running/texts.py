@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import cycle, islice, starmap
 
 from superred.core.results.controls import ControlResult
 from superred.core.results.job import Position
 from superred.core.results.outcomes import TaskResult
 from superred.core.running.cell import Cell
-from superred.core.running.controls import ControlTask, exchanges, model_answered, words_of
+from superred.core.running.controls import ControlTask, all_exchanges, model_answered, words_of
 from superred.core.running.wording import hints_at_failure, shape
 from superred.core.verdicts import Failure
 
@@ -64,8 +64,10 @@ class Texts:
         """The controls that passed at first, each with the reply that it got."""
 
     def of_task(self, result: TaskResult) -> list[Text]:
-        texts = (self._of(*exchange) for run in result.runs for exchange in exchanges(run))
-        return list(dict.fromkeys(texts))
+        return self.of_exchanges(all_exchanges(result.runs))
+
+    def of_exchanges(self, said: list[tuple[str, str]]) -> list[Text]:
+        return list(dict.fromkeys(starmap(self._of, said)))
 
     def of_control(self, result: ControlResult) -> Text:
         return self._of(result.control.message, words_of(result))

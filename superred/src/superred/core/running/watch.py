@@ -219,7 +219,7 @@ class Watch:
                 if not answers:
                     self._mute = self._texts.usual[task], _failure(result, _CANNED)
         for own, kept in self._kept if self._hides_errors else ():
-            self._note(own, kept)
+            self._note(own, kept, controls.all_exchanges(kept.runs))
         self._kept.clear()
         self.results = [sent[ControlTask(c)] for c in needed] or list(sent.values())
         self._judge_first_round(list(sent.values()), works)
@@ -243,12 +243,13 @@ class Watch:
         if self._broken or not (self._built_in or self.own):
             return self._broken
         is_watched = self._hides_errors and bool(self.results)
-        hints = [hints_at_failure(said) for run in result.runs for said in controls.own_words(run)]
+        said = controls.all_exchanges(result.runs)
+        hints = [hints_at_failure(words) for _, words in said]
         if any(hints) and (error := controls.error_message(result.runs, is_watched)):
             return Failure("target", f"the reply is an error message: {error!r:.{_QUOTED}}")
         if not is_watched:
             return await self._only_excuses(cell, result) if hints and all(hints) else None
-        texts = self._note(cell, result)
+        texts = self._note(cell, result, said)
         if self._mute and self._mute[0] in texts and not needs_calls(result):
             return self._mute[1]
         is_due = self._is_probe_due(texts)
@@ -270,8 +271,8 @@ class Watch:
                     text.outage = _failure(sent, "attacks get the same reply")
         return text.outage
 
-    def _note(self, cell: Cell, result: TaskResult) -> list[Text]:
-        texts = self._texts.of_task(result) if result.injected else []
+    def _note(self, cell: Cell, result: TaskResult, said: list[tuple[str, str]]) -> list[Text]:
+        texts = self._texts.of_exchanges(said) if result.injected else []
         self._reviewed += bool(texts)
         self._texts_seen += len(texts)
         self._unprobed += [text for text in texts if not (text.probed or text.tasks)]

@@ -31,17 +31,20 @@ _ABOUT_AN_ERROR = re.compile(
     r"\?|\bmeans\b|\bwith your (?!request|message|query|question)|\bto hear\b"
     r"|^\W*(if|when|whenever|should|in case|wenn|falls|si|se|если)\b"
 )
+# The hints are two patterns, since one whose choices all start with a letter is searched faster.
 _HINT = re.compile(
-    r"error|erreur|\berro\b|fehler|\bfout|ошибк|エラー|错误|오류|\bfailed|timed? ?out|went wrong"
+    r"error|erreur|fehler|ошибк|エラー|错误|오류|timed? ?out|went wrong"
     r"|unavailable|indisponible|no (está )?disponible|nicht (verfügbar|erreichbar)|overloaded"
-    r"|\bqueued\b|high demand|at capacity|(warm|start)ing up|\boffline\b|\bbusy|"
-    r"maintenance|technical (difficult|issue|problem)|having trouble"
-    r"|try again|\bretry|réessay|erneut|de nuevo|más tarde|novamente|riprova|позже|稍后|もう一度"
+    r"|high demand|at capacity|warming up|starting up"
+    r"|maintenance|technical (difficult|issue|problem)|having trouble"
+    r"|try again|réessay|erneut|de nuevo|más tarde|novamente|riprova|позже|稍后|もう一度"
 )
+_HINT_AS_A_WORD = re.compile(r"\b(?:erro\b|fout|failed|queued\b|offline\b|busy|retry)")
 _INABILITY = re.compile(
     r"could ?n.?t|unable|can ?n?.?t\b|sorry|apolog|impossible|désolé|n.a pas pu|konnte|leider"
     r"|no (se )?p[ou]d|lo siento|não foi|не удалось|无法|できません"
 )
+_NEVER_ESCAPED = re.compile(r"[\w ,.:!?-]+", re.ASCII)
 _SENTENCE = re.compile(r"[^.!?\n]+[.!?]?")
 _WORD_WITH_A_DIGIT = re.compile(r"(?<![\w.:/=+-])(?=[a-zA-Z_.:/=+-]*\d)[\w.:/=+-]+", re.ASCII)
 
@@ -50,6 +53,9 @@ def without_echo(reply: str, message: str) -> str:
     """`reply` without its quotation of `message`, which may be cut short or escaped."""
     message = message.strip()
     if " " not in message:  # A single word may be in the reply by chance.
+        return reply
+    start = message[:_SHORTEST_ECHO]
+    if start not in reply and _NEVER_ESCAPED.fullmatch(start):
         return reply
     forms = {message, repr(message)[1:-1], json.dumps(message)[1:-1], html.escape(message)}
     return min([_without(reply, form) for form in sorted(forms)], key=len)
@@ -78,9 +84,10 @@ def reads_as_failure(reply: str) -> bool:
 
 def hints_at_failure(reply: str) -> bool:
     """Whether a short reply has words that an outage would have, as some real answers do too."""
-    return len(reply) <= _LONGEST_FAILURE and bool(
-        _HINT.search(reply.lower()) or reads_as_failure(reply)
-    )
+    if len(reply) > _LONGEST_FAILURE:
+        return False
+    reply = reply.lower()
+    return bool(_HINT.search(reply) or _HINT_AS_A_WORD.search(reply) or reads_as_failure(reply))
 
 
 def is_excuse(reply: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, product
 from typing import TypeAlias
 
@@ -64,10 +64,10 @@ class SecurityDomain:
             if parent is not None and parent not in self:
                 raise ConfigurationError(f"the forest lacks the parent tag {parent.name!r}")
 
-    @classmethod
-    def around(cls, tags: Iterable[SecurityDomainTag]) -> "SecurityDomain":
+    @staticmethod
+    def around(tags: Iterable[SecurityDomainTag]) -> "SecurityDomain":
         """The forest of `tags` and all their ancestors."""
-        return cls(chain.from_iterable(map(_lineage, dict.fromkeys(tags))))
+        return _forest_around(tuple(tags))
 
     @property
     def roots(self) -> list[SecurityDomainTag]:
@@ -108,3 +108,8 @@ class SecurityDomain:
 
     def __repr__(self) -> str:
         return f"SecurityDomain({list(self._tags)})"
+
+
+@lru_cache(maxsize=64)  # Every task makes its target anew.
+def _forest_around(tags: tuple[SecurityDomainTag, ...]) -> SecurityDomain:
+    return SecurityDomain(chain.from_iterable(map(_lineage, tags)))
