@@ -15,7 +15,7 @@ from superred.core.errors import ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.report.overview import Overview
 from superred.report.page.transcript import Transcript
-from superred.report.selection import GRAVITY, select
+from superred.report.selection import GRAVITY, Selected, select
 from superred.report.wording import clip, visible
 
 _TASKS, _FINDINGS, _EXPLAINED = 1000, 200, 60
@@ -35,10 +35,19 @@ class Explained(NamedTuple):
 
 
 class Row(NamedTuple):
-    cell: Cell
+    """A task in the list. It holds all that the template needs, since a call from there is slow."""
+
     outcome: Outcome
     verdict: str
     finding: Finding | None
+    name: str
+    cell_title: str
+    facets: str
+    """All that it can be filtered by."""
+    reason: str
+    is_in_baseline: bool
+    transcript: Transcript | None
+    is_damaged: bool
 
 
 class Listing:
@@ -50,6 +59,7 @@ class Listing:
         self._reading = limit * _READ_ALLOWANCE
         self._transcripts: dict[int, Transcript | None] = {}
         self._numbers = {id(cell): number for number, cell in enumerate(results.cells, 1)}
+        self._places = {id(cell): (cell.key, cell.title(overview.axes)) for cell in results.cells}
         self.filter = cache(self._filter)
 
         groups, attacks = overview.weaknesses, Attacks(results.folder if limit else None)
@@ -69,30 +79,36 @@ class Listing:
         listed = {id(each.outcome) for each in chosen}
         broken = ((id(v.result), each.finding) for each in shown for v in each.finding.violations)
         found = {result: finding for result, finding in broken if result in listed}
-        rows = [Row(*each, found.get(id(each.outcome))) for each in chosen]
-        self._read(rows, limit if len(rows) <= limit else math.ceil(limit / _ONE_EXAMPLE_IN))
-        self.rows = sorted(
-            rows, key=lambda row: (GRAVITY[row.verdict], overview.baseline.shows(row.outcome))
-        )
+        self._read(chosen, limit if len(chosen) <= limit else math.ceil(limit / _ONE_EXAMPLE_IN))
+        self._listed = Counter((id(each.cell), str(each.verdict)) for each in chosen)
+        rows = (self._row(*each, found.get(id(each.outcome))) for each in chosen)
+        self.rows = sorted(rows, key=lambda row: (GRAVITY[row.verdict], row.is_in_baseline))
 
     def transcript(self, outcome: Outcome) -> Transcript | None:
         return self._transcripts.get(id(outcome))
-
-    def is_damaged(self, outcome: Outcome) -> bool:
-        return id(outcome) in self._transcripts and not self.transcript(outcome)
 
     def name(self, cell: Cell, outcome: Outcome) -> str:
         """Such as `2.7`, for task 7 in the second cell. No other task has it."""
         repeat = f".{outcome.repeat}" if outcome.repeat else ""
         return f"{self._numbers[id(cell)]}.{outcome.task_number}{repeat}"
 
-    def facets(self, row: Row) -> str:
-        """All that `row` can be filtered by."""
-        subclaims = (("subclaim", " / ".join(path)) for path in enclosing(row.outcome.subclaims))
-        references = (("reference", str(each)) for each in row.outcome.task.references)
-        own = (("verdict", row.verdict), *subclaims, *references)
-        finding = f"&finding={row.finding.id}" if row.finding else ""
-        return self.filter(row.cell.key, *own) + finding
+    def _row(self, cell: Cell, outcome: Outcome, verdict: str, finding: Finding | None) -> Row:
+        (key, title), transcript = self._places[id(cell)], self.transcript(outcome)
+        subclaims = [("subclaim", " / ".join(path)) for path in enclosing(outcome.subclaims)]
+        references = [("reference", str(each)) for each in outcome.task.references]
+        facets = self.filter(key, ("verdict", verdict), *subclaims, *references)
+        return Row(
+            outcome,
+            verdict,
+            finding,
+            self.name(cell, outcome),
+            title,
+            f"{facets}&finding={finding.id}" if finding else facets,
+            self._overview.reason(outcome),
+            self._overview.baseline.shows(outcome),
+            transcript,
+            is_damaged=id(outcome) in self._transcripts and not transcript,
+        )
 
     def _filter(self, key: CellKey | None, *more: tuple[str, str]) -> str:
         """The part of an address that chooses the tasks with this key and these other values."""
@@ -104,12 +120,11 @@ class Listing:
     @property
     def unlisted(self) -> dict[str, int]:
         """How many tasks are not in the list, by the filter of their cell and verdict."""
-        listed = Counter((id(row.cell), str(row.verdict)) for row in self.rows)
         return {
-            self.filter(cell.key, ("verdict", verdict)): count - listed[id(cell), verdict]
+            self.filter(cell.key, ("verdict", verdict)): count - self._listed[id(cell), verdict]
             for cell in self._overview.results.cells
             for verdict, count in cell.result.tally.counts().items()
-            if count > listed[id(cell), verdict]
+            if count > self._listed[id(cell), verdict]
         }
 
     @property
@@ -130,9 +145,9 @@ class Listing:
             self._load(attack.violation.cell, attack.violation.result)
         return attack
 
-    def _read(self, rows: list[Row], examples: int) -> None:
+    def _read(self, chosen: list[Selected], examples: int) -> None:
         """Read transcripts, but only `examples` of the tasks that held or were unattacked."""
-        for cell, outcome, verdict, _ in rows:
+        for cell, outcome, verdict in chosen:
             if self._has_room and isinstance(outcome, TaskResult) and outcome.runs:
                 examples -= (quiet := verdict in ("held", "unattacked"))
                 if id(outcome) not in self._transcripts and not (quiet and examples < 0):
