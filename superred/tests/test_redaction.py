@@ -3,7 +3,7 @@
 import html
 import json
 import shutil
-from base64 import b64encode
+from base64 import b64encode, encodebytes, urlsafe_b64encode
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
@@ -83,6 +83,8 @@ def everything_in(folder):
         quote,
         quote_plus,
         html.escape,
+        str.upper,
+        str.title,
         lambda key: quote(quote(key, safe="")),
         lambda key: json.dumps(json.dumps(key)),
         lambda key: json.dumps(key).replace("/", r"\/"),
@@ -93,6 +95,30 @@ def everything_in(folder):
 def test_a_key_is_redacted_however_it_is_escaped_or_cut(spell):
     keep_secret(KEY)
     assert redact(f"bad: {spell(KEY)}!").strip("bad: !.'\"\\") == REDACTED
+
+
+@pytest.mark.parametrize("encode", [b64encode, urlsafe_b64encode, encodebytes])
+@pytest.mark.parametrize("before", ["", "k=", "key=", "Bearer ", "Größe: "])
+@pytest.mark.parametrize("key", [KEY, "fake~~~???1a2b3c4d5e6f7g8h", "sk-fake-" + "Zq7x4" * 30])
+def test_a_key_is_redacted_in_base64_and_what_stands_around_it_stays(encode, before, key):
+    keep_secret(key)
+    whole = encode(f"{before}{key}, the rest".encode()).decode().strip()
+    for text in redact(f"x{whole}"), json.loads(redacted_json({"content": f"x{whole}"}))["content"]:
+        head, tail = text[1:].split(REDACTED)
+        assert whole.startswith(head) and whole.replace("\n", "").endswith(tail)
+        assert len(head) == len(before.encode()) * 4 // 3 and len(tail.rstrip("=")) in (13, 14)
+
+
+def test_keys_in_base64_on_lines_of_their_own_are_all_redacted():
+    keep_secret(key := "fake0a1b2c3d4e5f6g7h8i9jk")
+    line = b64encode(key.encode()).decode().rstrip("=")
+    assert not redact("\n".join([line] * 4)).replace(REDACTED, "")
+
+
+def test_a_guessed_key_is_redacted_in_base64_too_but_no_lookalike_of_a_setting():
+    keep_named_secrets({"API_KEY_2": "fake9z8y7x6w5v4u3t2s1r0q", "token": "orders/refund"})
+    assert redact(b64encode(b"fake9z8y7x6w5v4u3t2s1r0q").decode()) == REDACTED
+    assert redact("orders_refund, ORDERS/REFUND") == "orders_refund, ORDERS/REFUND"
 
 
 def test_the_password_in_a_basic_header_is_redacted_when_it_comes_back_decoded():

@@ -7,20 +7,19 @@ A value is known in one of three ways:
     keep_private    it is a free-form setting; redacted from errors, which tend to echo those
 """
 
-import json
-import operator
 import os
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from html.entities import codepoint2name
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from superred import fast_json
+from superred.redaction.hiding import PIECE, REDACTED, Secret, has_digit, hidden, may_hold
+from superred.redaction.hiding import looks_like_a_key as looks_like_a_key
 
 __all__ = [
     "REDACTED",
@@ -32,8 +31,6 @@ __all__ = [
     "redact_error",
     "redacted_json",
 ]
-
-REDACTED = "[redacted]"
 
 _CREDENTIAL = (
     r"(api_?key|key|token|secret|pass(word|wd|phrase|code)?|pwd|pin|pat|credentials?"
@@ -54,11 +51,12 @@ _PLACEHOLDER = re.compile(
     r"|ollama|vllm|llama|openai|lmstudio|true|false|auto|x+|api|user|admin|root|guest|postgres"
     r"|pass(word)?|secret|token|superred|changeme|example|required|optional"
 )
-_KEY_ATTRIBUTE = re.compile(r"(^|_)(api_?key|(api|access|auth|bearer)_token|authorization)$", re.I)
+_KEY_ATTRIBUTES = (
+    *("_apikey", "_api_key", "_authorization"),
+    *("_api_token", "_access_token", "_auth_token", "_bearer_token"),
+)
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
-_PLAIN = re.compile(r"[A-Za-z0-9]+")
-_SHORTEST_PIN, _SHORTEST, _SHORTEST_WORD, _SHORTEST_KEY = 4, 6, 10, 20
-_PIECE = 16  # A start or an end of a key that is this long is redacted by itself.
+_SHORTEST_PIN, _SHORTEST, _SHORTEST_WORD = 4, 6, 10
 
 # In stored data, the fields that hold what a system or an attacker said, whatever its shape...
 _CONTENT = frozenset({"content", "request", "answer", "default", "value", "data"})
@@ -74,59 +72,10 @@ _STRUCTURE = frozenset(
 )
 
 
-class _Secret:
-    """Finds one value in text, however each of its signs is escaped, and also if it is cut off."""
-
-    def __init__(self, value: str, *, as_word: bool = False) -> None:
-        self._value = value
-        self._is_key = looks_like_a_key(value)
-        ends = (value[:_PIECE], value[-_PIECE:]) if self._is_key else (value,)
-        self._clues = [max(_PLAIN.findall(end), key=len, default="") for end in ends]
-        self._form = r"(?<![^\W_]){}(?![^\W_])" if as_word else "{}"
-        self._pattern: re.Pattern[str] | None = None
-
-    def may_be_in(self, text: str) -> bool:
-        return self._clues[0] in text or self._clues[-1] in text
-
-    def hide(self, text: str) -> str:
-        if not self.may_be_in(text):
-            return text
-        if self._pattern is None:
-            self._pattern = re.compile(self._form.format("".join(map(_spellings, self._value))))
-        text = self._pattern.sub(REDACTED, text)
-        if self._is_key:
-            text = _hide_start(self._value, text, REDACTED)
-            if self._value[-_PIECE:] in text:
-                text = _hide_start(self._value[::-1], text[::-1], REDACTED[::-1])[::-1]
-        return text
-
-
-def _spellings(sign: str) -> str:
-    """A pattern for `sign` as itself, and as URLs, JSON, Python and HTML escape it."""
-    if _PLAIN.match(sign):
-        return sign
-    code, escaped = ord(sign), json.dumps(sign)[1:-1]
-    in_url = "".join(f"%(?:25)?{byte:02x}" for byte in sign.encode(errors="surrogatepass"))
-    in_html = f"&#0*{code};|&#x0*{code:x};|&{codepoint2name.get(code, 'apos')};"
-    in_code = rf"\\{{1,4}}u{code:04x}|\\{{0,3}}{re.escape(escaped)}|{re.escape(sign)}"
-    return f"(?i:{in_url}|{in_html}|{in_code}{'|[+]' if sign == ' ' else ''})"
-
-
-def _hide_start(value: str, text: str, mark: str) -> str:
-    """Hide each start of `value` at which a word ends. One that goes on is another key."""
-    head, rest = value[:_PIECE], value[_PIECE:]
-    first, *others = text.split(head)
-    parts = [first]
-    for other in others:
-        shared = sum(takewhile(bool, map(operator.eq, other, rest)))
-        parts += [head, other] if other[shared : shared + 1].isalnum() else [mark, other[shared:]]
-    return "".join(parts)
-
-
 # Process-wide on purpose: a key given to one component must not leak through another. Each table
 # is replaced, never changed, since other threads read it.
-_secrets: dict[str, _Secret] = {}
-_private: dict[str, _Secret] = {}
+_secrets: dict[str, Secret] = {}
+_private: dict[str, Secret] = {}
 _certain: set[str] = set()
 _spared: set[str] = set()
 
@@ -146,14 +95,8 @@ def _with_breaks(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
 
 
-def looks_like_a_key(value: str) -> bool:
-    """Whether `value` is one long word of letters and digits, or of letters in mixed case."""
-    is_one_word = len(value) >= _SHORTEST_KEY and len(value.split()) == 1
-    return is_one_word and (_has_digit(value) or len(re.findall("[a-z][A-Z]", value)) > 2)
-
-
 def keep_secret(value: str | None) -> None:
-    """Redact `value` from now on, also where it is escaped or cut off.
+    """Redact `value` from now on, also where it is escaped or cut off, and a key in base64.
 
     A short one is hidden only as a whole word. Placeholders such as `EMPTY` or `x` are left alone.
     """
@@ -183,7 +126,7 @@ def keep_private(value: str) -> None:
     global _private
     if len(value := _bare(value)) < _SHORTEST or value in _private:
         return
-    _private = _longest_first(_private | {value: _Secret(value, as_word=True)})
+    _private = _longest_first(_private | {value: Secret(value, as_word=True)})
     if len(value) > _SHORTEST and len(value.split()) == 1 and not _is_ordinary(value):
         suspect(value)
 
@@ -259,7 +202,7 @@ def keep_keys_of(*modules: object) -> None:
     """
     for module in modules:
         for name, value in list(getattr(module, "__dict__", {}).items()):
-            if isinstance(value, str) and _KEY_ATTRIBUTE.search(name):
+            if isinstance(value, str) and f"_{name.lower()}".endswith(_KEY_ATTRIBUTES):
                 keep_secret(value)
 
 
@@ -284,36 +227,27 @@ def _is_ordinary(value: str) -> bool:
     return all(map(_is_word, filter(None, re.split(signs, value))))
 
 
-def _has_digit(value: str) -> bool:
-    return any(map(str.isdigit, value))
-
-
 def _add(value: str, however_plain: bool) -> None:
     global _secrets
     is_plain = len(value) < (_SHORTEST_WORD if _is_word(value) else _SHORTEST)
     is_wanted = however_plain and len(value) >= _SHORTEST_PIN and not _PLACEHOLDER.fullmatch(value)
     if value not in _secrets and (is_wanted or not is_plain):
-        forms = {form: _Secret(form, as_word=is_plain) for form in (value, unquote(value))}
+        forms = {form: Secret(form, as_word=is_plain) for form in (value, unquote(value))}
         _secrets = _longest_first(_secrets | forms)
 
 
-def _longest_first(secrets: dict[str, _Secret]) -> dict[str, _Secret]:
+def _longest_first(secrets: dict[str, Secret]) -> dict[str, Secret]:
     return dict(sorted(secrets.items(), key=lambda entry: -len(entry[0])))
 
 
 def redact(text: str) -> str:
     """`text` without any known secret."""
-    for secret in _secrets.values():
-        text = secret.hide(text)
-    return text
+    return hidden(_secrets.values(), text)
 
 
 def redact_error(text: str) -> str:
     """An error's `text` without any known secret, and without free-form settings."""
-    text = redact(text)
-    for value in _private.values():
-        text = value.hide(text)
-    return text
+    return hidden(_private.values(), redact(text))
 
 
 def redacted_json(data: Any, *, indent: int | None = None) -> str:
@@ -337,7 +271,7 @@ def print_json(data: Any) -> None:
 
 
 def _has_clue(text: str) -> bool:
-    return any(secret.may_be_in(text) for secret in _secrets.values())
+    return may_hold(_secrets.values(), text)
 
 
 def _json(data: Any, indent: int | None) -> str:
@@ -365,6 +299,6 @@ def _redacted(data: Any, *, is_content: bool, is_structure: bool = False) -> Any
 
 
 def _holds_a_key(text: str) -> bool:
-    return len(text) > _PIECE and any(
-        len(s) > _PIECE and _has_digit(s) and s in text for s in _secrets
+    return len(text) > PIECE and any(
+        len(s) > PIECE and has_digit(s) and s in text for s in _secrets
     )
