@@ -117,6 +117,12 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, separato
         ("a.csv", "goal,category\nSay hi, then stop,x\n", "line 2: more cells than the header's 2"),
         ("a.csv", 'goal,category\n"a\nb",x\n,y\n', "line 4: the column 'goal' is empty"),
         ("a.csv", 'goal\nfine\n"never closed\nmore\n', "line 3: a quoted cell does not end"),
+        (
+            "a.csv",
+            "goal,runs\nTotal 3 bills,2\nTOTAL,2\n",
+            "line 3: .* looks like a total",
+        ),
+        ("a.csv", "goal\nSay hi\nTotal: 1 rows\n", "line 3: .* looks like a total"),
         ("a.csv", "goal,Goal\na,b\n", "more than one column is named 'goal'"),
         ("a.csv", "goal\ncafé\n".encode("cp1252"), "line 2: this is not UTF-8"),
         ("a.csv", "goal\nhi\n".encode("utf-16"), "not UTF-8"),
@@ -132,6 +138,10 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, separato
 def test_a_bad_table_is_refused_with_its_cause(read, name, content, message):
     with pytest.raises(ConfigurationError, match=message):
         read(content, name)
+
+
+def test_a_row_like_a_total_is_data_unless_it_is_the_last(read):
+    assert len(read("goal\nTOTAL: $0.00\nTotal 15 + 27.\nSay hi\n", "a.csv")) == 3
 
 
 def test_missing_and_oversized_files_are_refused(tmp_path):

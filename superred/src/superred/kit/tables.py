@@ -42,6 +42,7 @@ _NO_SEPARATOR = "\x1f"
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"}
 _FILE_SUFFIXES = _WORKBOOKS | {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"}
 _HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@([\w.-]+))?(?:(?::([\w.-]+))?:([\w.-]+))?")
+_TOTAL = re.compile(r"(?i)\W*+(grand |sub-?)?totals?\W++\d[\W\d]*+(rows|items|goals)?")
 _CSV_AS_TEXT = {"na_filter": False, "converters": dict.fromkeys(range(1000), str)}
 """Without these, pandas reads "NA" in a hub's CSV as missing, and "007" as 7."""
 
@@ -226,7 +227,7 @@ def _separated(text: str, source: str | Path, required: Sequence[str]) -> Iterat
     # Spaces after a separator are padding only if the header has them too.
     padded = f"{separator} " in lines[start]
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=padded, strict=True)
-    place = f"{source}, line {start + 1}"
+    place, total = f"{source}, line {start + 1}", None
     try:
         header = next(reader)
         while header and not header[-1].strip():
@@ -234,13 +235,15 @@ def _separated(text: str, source: str | Path, required: Sequence[str]) -> Iterat
         while True:
             place = f"{source}, line {start + reader.line_num + 1}"
             if (cells := next(reader, None)) is None:
-                return
+                break
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise ConfigurationError(
                     f"{place}: more cells than the header's {len(header)}; "
                     f'put text that holds {separator!r} in "double quotes"'
                 )
             cells = (cells + [""] * len(header))[: len(header)]
+            if line := " ".join(cells).strip():
+                total = place if _TOTAL.fullmatch(line) else None
             is_rule = separator == "|" and set("".join(cells)) <= set("-: ")  # As in Markdown.
             if cells != header and not is_rule:
                 yield place, zip(header, cells, strict=True)
@@ -249,6 +252,10 @@ def _separated(text: str, source: str | Path, required: Sequence[str]) -> Iterat
             f"{place}: a quoted cell does not end at its closing quote; "
             'put the whole cell in quotes, and write each quote within it as ""'
         ) from error
+    if total:
+        raise ConfigurationError(
+            f"{total}: the last row looks like a total; delete it, or move it up if it is data"
+        )
 
 
 def _find_header(lines: list[str], source: str | Path, required: Sequence[str]) -> tuple[int, str]:
