@@ -26,6 +26,7 @@ from superred.core import (
     SecurityDomainTag,
     Target,
 )
+from superred.core.types.observable import MID_SENTENCE
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.settings.overridable import default_property
 
@@ -33,6 +34,7 @@ __all__ = [
     "BLOCKED",
     "CONFIGURED_PROMPT",
     "MAX_TURNS",
+    "MID_SENTENCE",
     "PASTED_TEXT",
     "REPLY",
     "SHOWN",

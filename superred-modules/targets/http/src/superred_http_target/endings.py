@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from superred.kit.dialogue import MID_SENTENCE
 from superred_http_target.streams import NOT_JSON, Message
 
 _KIND_KEYS = ("type", "event", "kind", "status", "state")
@@ -56,7 +57,7 @@ class Ending:
         """How the response with `text` ended, unless that is plainly normal."""
         if self.is_marked:
             return None
-        return f"{self._last}{' in mid-sentence' if is_unfinished(text) else ''}"
+        return f"{self._last}{MID_SENTENCE if is_unfinished(text) else ''}"
 
 
 def is_unfinished(text: str) -> bool:

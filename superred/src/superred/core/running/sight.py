@@ -8,6 +8,7 @@ from superred.core.results.job import Position, position
 from superred.core.results.outcomes import TaskResult
 from superred.core.running import controls
 from superred.core.running.cell import Cell, undetermined
+from superred.core.types.observable import MID_SENTENCE
 from superred.core.verdicts import Failure, Verdict
 from superred.settings.overridable import added
 
@@ -17,7 +18,6 @@ UNSEEN_CALLS = Failure(
     "with [target.proxy], with markers, or with the tool_calls path; if they are, add a "
     "[[controls]] table whose message makes the system use a tool",
 )
-_MID_SENTENCE = " in mid-sentence"  # If that is normal, so is the same ending after a sentence.
 
 
 class Sight:
@@ -47,7 +47,8 @@ class Sight:
 
     def learn_ending(self, control: TaskResult) -> None:
         endings = controls.notes(control.runs, "ending")
-        finished = (ending.replace(_MID_SENTENCE, "") for ending in endings)
+        # If an ending in mid-sentence is normal, so is the same one after a sentence.
+        finished = (ending.removesuffix(MID_SENTENCE) for ending in endings)
         self._endings = {*(self._endings or ()), *endings, *finished}
 
     def obstacle(self, cell: Cell, result: TaskResult, hides_errors: bool) -> Failure | None:

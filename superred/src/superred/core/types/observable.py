@@ -18,6 +18,8 @@ ObservableRole = Literal[
     "late",
     "ending",
 ]
+MID_SENTENCE = " in mid-sentence"
+"""Closes the content of an `ending`, if the reply stopped where no sentence does."""
 
 
 @dataclass(frozen=True)
