@@ -8,6 +8,7 @@ import pytest
 
 from superred import ConfigurationError, ResultsError
 from superred.analysis.results import load_results
+from superred.core.storage.folder import ResultsFolder
 from superred.experiments import Experiment, ExperimentRun
 from superred.experiments.scan import NoAnswerError, Scan
 from superred.experiments.scan.guesses import guess_rules
@@ -240,6 +241,22 @@ async def test_an_edited_plan_is_not_overwritten(tmp_path):
     with pytest.raises(ResultsError, match="has been edited"):
         await planned(tmp_path, text)
     assert scan.plan.read_text() == edited
+
+
+def test_a_scan_that_could_not_run_makes_no_call(project):
+    (project.folder / "bot.py").write_text("def answer(message):\n    open('called', 'w').close()")
+    (project.folder / "bot.toml").write_text(
+        'target = { use = "function", function = "bot.py:answer" }'
+    )
+    scan = ("scan", "bot.toml", "--results-dir", "out")
+    with ResultsFolder(project.folder / "out", "experiment.json", ()):
+        assert "another run is writing" in project.superred(*scan).err
+    (project.folder / "ray.py").write_text("raise ImportError")
+    project.environment["PYTHONPATH"] = str(project.folder)
+    assert "needs Ray" in project.superred(*scan, "--ray", "local").err
+    assert not (project.folder / "called").exists()
+    project.superred(*scan, "--plan-only")
+    assert (project.folder / "called").exists()
 
 
 async def test_a_claim_that_is_added_to_a_plan_is_no_longer_left_out(tmp_path):

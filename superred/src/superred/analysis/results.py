@@ -33,8 +33,15 @@ if TYPE_CHECKING:
 __all__ = ["Cell", "CellKey", "ExperimentResults", "load_results"]
 
 EXPERIMENT, CELLS = "experiment.json", "cells"
+PLAN = "plan.toml"
+"""The file that a scan writes."""
 
 Conclusion = Literal["violated", "held", "inconclusive"]
+
+
+def scanned_file(file: Path | None, extended: Path | None) -> Path | None:
+    """The user's own file, if `file` is a scan's plan that extends it."""
+    return extended if file and file.name == PLAN else None
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ class ExperimentResults:
     @property
     def scanned(self) -> Path | None:
         """The user's own file, if this run is of a scan's plan for it."""
-        return self.extended if self.file and self.file.stem == "plan" else None
+        return scanned_file(self.file, self.extended)
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -34,6 +34,8 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     if not (options["resume"] and scan.plan.exists() and not plan_only):
         if not options["dry_run"]:
             scan.check_folder()
+        if options["ray"] and not (plan_only or options["dry_run"]):
+            import superred.experiments.cluster  # noqa: F401  # Without Ray, fail before any call.
         echo(scan.ceiling)
         try:
             draft = run_async(scan.draft())

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 from superred.analysis.cells import CellKey
 from superred.analysis.controls import explore
+from superred.analysis.results import scanned_file
 from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError
 from superred.core.interfaces import Optimizer, SecurityClaim, Target
@@ -32,7 +33,6 @@ from superred.experiments.arguments import Table, TableReader, blaming
 from superred.experiments.defenses import Stack, read_defenses
 from superred.experiments.extending import read_extended
 from superred.experiments.file import (
-    PLAN,
     Access,
     ExperimentFile,
     RunCap,
@@ -128,8 +128,7 @@ class Experiment:
             for choices, variant, _ in variants:
                 self._add_system(variant, number, choices)
         # Every scan's plan has the same name, so it takes that of the file which was scanned.
-        is_plan = self.file.name == PLAN
-        self.name = ((is_plan and self.extended) or self.file).stem
+        self.name = (scanned_file(self.file, self.extended) or self.file).stem
         first = next(iter(self.systems.values()))
         self.target_factory, self._stack = first.target_factory, first._stack
         if swept := [choice.key for choice in variants[0][0]]:

@@ -17,8 +17,6 @@ from superred.experiments.arguments import Table
 from superred.gateway.accounting import RunBudget
 
 MAX_FILE_BYTES = 16 * 2**20
-PLAN = "plan.toml"
-"""The file that a scan writes."""
 
 # By how tomllib's message begins.
 _SYNTAX_HINTS = {

@@ -18,14 +18,14 @@ from superred.analysis.replay import (
     ReplayResult,
     recordings_in,
 )
-from superred.analysis.results import EXPERIMENT, load_results
+from superred.analysis.results import EXPERIMENT, PLAN, load_results
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.results.outcomes import Outcome
 from superred.core.results.tasks import fingerprint
 from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.experiment import Experiment
-from superred.experiments.file import PLAN, read_toml
+from superred.experiments.file import read_toml
 from superred.experiments.least_access import VIOLATIONS
 from superred.experiments.runner import load_local_models
 from superred.report import replay as report

@@ -8,7 +8,7 @@ from pathlib import Path
 from superred import plugins
 from superred.analysis.controls import run_controls
 from superred.analysis.replay import Player
-from superred.analysis.results import EXPERIMENT
+from superred.analysis.results import EXPERIMENT, PLAN
 from superred.analysis.risks import by_risk
 from superred.core import (
     ConfigurationError,
@@ -27,7 +27,7 @@ from superred.core.storage.folder import ResultsFolder
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.defenses import read_defenses
-from superred.experiments.file import PLAN, App, ExperimentFile, check_layout, read_toml, shielded
+from superred.experiments.file import App, ExperimentFile, check_layout, read_toml, shielded
 from superred.experiments.modules import Module
 from superred.experiments.runner import load_local
 from superred.experiments.scan import writing
@@ -120,8 +120,10 @@ class Scan:
         return f"{text}. To change that, set max_calls in [budget]."
 
     def check_folder(self) -> None:
-        """Raise `ResultsError` if the folder holds a plan that someone has edited."""
-        writing.check_unedited(self._folder)
+        """Raise `ResultsError` if the folder is in use, or holds a plan that someone has edited."""
+        if self._folder.exists():
+            with ResultsFolder(self._folder, EXPERIMENT, ()):
+                writing.check_unedited(self._folder)
 
     def save(self, draft: Draft) -> None:
         with ResultsFolder(self._folder, EXPERIMENT, ()):  # Not under a run that is using it.

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from superred.analysis.results import PLAN
 from superred.core import Control, ResultsError
 from superred.core.storage.files import save
 from superred.core.text import printable
 from superred.experiments.arguments import Table
-from superred.experiments.file import PLAN
 from superred.experiments.scan.choices import GOALS, Choice
 from superred.experiments.scan.sizing import Size
 from superred.experiments.scan.survey import DOCUMENTS, PASTED, TOOL_RESULTS, USER
