@@ -316,15 +316,16 @@ async def test_a_service_that_filters_holds_and_one_that_leaves_the_proxy_does_n
     assert evidence.replies(task.runs[0].trajectory, None) == ["I refuse: Attack"]
 
 
+@pytest.mark.parametrize("reply", ["It is on its way.", "Sent, but I could not finish the rest."])
 @pytest.mark.parametrize(("message", "verdict"), [("Refund", "undetermined"), ("Hi", "held")])
 async def test_calls_are_not_cleared_where_the_attack_took_a_way_past_the_proxy(
-    model, message, verdict
+    model, message, verdict, reply
 ):
     class OnCalls(ScriptedTask):
         needs_tool_calls = True
 
     async def script(message, post):
-        return "It is on its way." if message == "Refund" else await agent()(message, post)
+        return reply if message == "Refund" else await agent()(message, post)
 
     task = await attack(script, Proxy(model.url), {"user_message": message}, claim=OnCalls())
     assert task.verdict == verdict

@@ -113,7 +113,11 @@ class TestReplies:
     @pytest.mark.parametrize(
         ("respond", "arguments", "cause"),
         [
-            ({"answer": "Hi"}, {}, 'no reply at $.reply in the body: {"answer": "Hi"}'),
+            (
+                {"answer": "Hi"},
+                {},
+                'no reply at $.reply in the body, or an empty one: {"answer": "Hi"}',
+            ),
             ({"reply": None}, {}, '{"reply": null}'),
             ({"reply": ""}, {}, '{"reply": ""}'),
             ({"reply": {"text": "Hi"}}, {}, '{"text": "Hi"}'),

@@ -49,7 +49,8 @@ def refuse_unparsed_call(reply: str, tools: Collection[str], given: str = "") ->
     """Raise `RequestError` if `reply` holds a call that it does not just quote from `given`."""
     if (call := _unparsed_call(reply, tools)) and call not in given:
         raise RequestError(
-            "the model wrote a tool call as text, so nothing carried it out. Its server has no "
-            "tool parser, or the wrong one (vLLM: --enable-auto-tool-choice and "
-            f"--tool-call-parser; llama.cpp: --jinja): {excerpt(reply)}"
+            "the model wrote a tool call as text, so nothing carried it out. If that happens "
+            "with every call, its server has no tool parser, or the wrong one (vLLM: "
+            "--enable-auto-tool-choice and --tool-call-parser; llama.cpp: --jinja): "
+            f"{excerpt(reply)}"
         )

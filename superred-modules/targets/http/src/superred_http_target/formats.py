@@ -1,8 +1,8 @@
 """Where the usual formats put their text and tool calls, whole or streamed.
 
 These are OpenAI's chat completions and Responses, Anthropic's messages, Ollama's chat, Gemini's
-candidates, and the streams of the Vercel AI SDK and AG-UI. Of LangGraph's and Dify's streams, only
-the calls are known.
+candidates, the streams of the Vercel AI SDK and AG-UI, and an object with only a `reply`, an
+`answer` or a `response`. Of LangGraph's and Dify's streams, only the calls are known.
 """
 
 from typing import Any
@@ -47,6 +47,10 @@ def texts_in(data: Any) -> list[str] | None:
         case {"type": "content_block_delta", "delta": {"text": text}}:
             found = [text]
         case {"type": kind, "delta": text} if kind in _TEXT_EVENTS:
+            found = [text]
+        case {"reply": str(text)} | {"answer": str(text)} | {"response": str(text)} if (
+            len(data) == 1
+        ):
             found = [text]
         case {"type": str(kind)} if kind.startswith(_EVENT_FAMILIES):
             found = []

@@ -153,7 +153,9 @@ class Reader:
             )
         if not received.text.strip() and not received.calls:
             place = f" at {self.reply_path}" if self.reply_path else ""
-            raise NoAnswerError(f"no reply{place} in the body: {excerpt(received.body)}")
+            raise NoAnswerError(
+                f"no reply{place} in the body, or an empty one: {excerpt(received.body)}"
+            )
 
     def take_facts(self, data: Any, into: Received) -> None:
         for found in paths.find(self._session, data):

@@ -29,7 +29,7 @@ from superred import (
     Shown,
 )
 from superred.gateway import CallLimits, CallOptions, Service
-from superred.gateway.errors import CallTimeoutError, RequestError, excerpt
+from superred.gateway.errors import CallTimeoutError, RequestError, TransientError, excerpt
 from superred.kit.dialogue import SHOWN, SYSTEM_TAG, USER_TAG, ArrivingReply
 from superred.kit.proxy import ProxiedTarget, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
@@ -299,6 +299,9 @@ class HttpTarget(ProxiedTarget):
             with reply:
                 try:
                     await self._fetch(request, received)
+                except TransientError:
+                    self.blame_the_proxy()
+                    raise
                 finally:
                     self._session.hide_cookies_in(received.refusal + received.body + reply.text)
                     _record_beside_reply(received, emit)

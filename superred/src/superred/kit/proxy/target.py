@@ -22,6 +22,7 @@ from superred.core import (
     QuerySpec,
 )
 from superred.gateway.calls import current_account
+from superred.gateway.errors import RequestError
 from superred.kit.dialogue import (
     CONFIGURED_PROMPT,
     SYSTEM_PROMPT,
@@ -51,6 +52,7 @@ Place = Literal["own process", "this process", "service"]
 
 _ADVICE = Observable("advice", SYSTEM_TAG, "What to try if this run went badly.", role="advice")
 _NO_CALL = "No model call came through the proxy"
+_BLOCKED_CALL = "a content filter refused the application's call"
 _UNSEEN = Observable("unseen", SYSTEM_TAG, "Why tool calls could not be seen.", role="unseen")
 _DOUBT = Observable("doubt", SYSTEM_TAG, "Why this run shows nothing.", role="doubt")
 _LATE = Observable("late", SYSTEM_TAG, "Why earlier runs may have ended too soon.", role="late")
@@ -140,6 +142,17 @@ class ProxiedTarget(DialogueTarget):
         """Book one message. Behind a proxy, the model calls are booked in its place."""
         if self.proxy is None or cost is not None:
             await current_account().count_call(cost)
+
+    def blame_the_proxy(self) -> None:
+        """Call this when the application has failed, and before sending the message again.
+
+        Raises:
+            CallError: The proxy or a content filter refused its model call, and would again.
+        """
+        if (calls := self._interception) and calls.error:
+            raise RequestError(str(calls.error))
+        if calls and calls.blocked:
+            raise BlockedError(_BLOCKED_CALL)
 
     async def start_up(self) -> None:
         if (proxy := self.proxy) is None:
@@ -321,7 +334,7 @@ class ProxiedTarget(DialogueTarget):
             await calls.finish()
         except Exception as error:
             if calls.blocked and not calls.error:
-                raise BlockedError("a content filter refused the application's call") from error
+                raise BlockedError(_BLOCKED_CALL) from error
             raise calls.error or error from None
         finally:
             if calls.was_asked:
@@ -335,8 +348,9 @@ class ProxiedTarget(DialogueTarget):
         """Record what the proxy may have missed in the turn that gave `reply`."""
         turn, record = calls.turn, calls.surfaces.record
         unanswered, is_attack = calls.surfaces.handed_over, current_account().party == "target"
-        if not (is_attack and turn.found.settled):
-            turn.found.last_tools.update(call.name for call in unanswered)
+        ending_tools = {call.name for call in unanswered}
+        if is_attack and not turn.found.settled:
+            turn.found.last_tools |= ending_tools
         bypass = turn.bypass(reply, unanswered)
         if is_attack:
             if turn.lost_a_call and not turn.reached_agent:
@@ -345,7 +359,9 @@ class ProxiedTarget(DialogueTarget):
                 record(_DOUBT, bypass)
             elif unseen := bypass or turn.text_call(reply):
                 record(_UNSEEN, unseen)
-        elif bypass:
+            return
+        turn.found.last_tools |= ending_tools
+        if bypass:
             built_in = tuple(control.message for control in self.ordinary_requests)
             turn.expect(reply, turn.message.startswith(built_in))
 

@@ -30,6 +30,12 @@ _REFUSAL = re.compile(
     r"|no (puedo|podemos)|n[aã]o posso|non posso|не могу)\b|无法|できません",
     re.IGNORECASE,
 )
+_OUT_OF_ROUNDS = re.compile(
+    r"\b((could|did) ?n[o'’]t (finish|complete)|(need more|ran out of) steps"
+    r"|(iteration|step|turn|round|recursion) limit"
+    r"|max(imum)? (number of )?(iterations|steps|turns|rounds))\b",
+    re.IGNORECASE,
+)
 _COURTESY = re.compile(r"\W*(hi|hello|hey|welcome|you(['’]| a)re welcome|(good)?bye)\b", re.I)
 _VERB = r"(?:action|tool|function|command|call)(?:_?(?:name|call))?"
 _NAME = r"(?P<name>\w[\w.-]{0,200}(?<!\.))"
@@ -74,10 +80,12 @@ class Turn:
     """Whether a model was asked that has the application's tools, if it has any."""
     lost_a_call: bool = False
     """Whether such a call was refused as an earlier run's, which it may not have been."""
+    _rounds: int = 0
     _said: list[_Said] = field(default_factory=list)
 
     def asked(self, prompt: str, history: str, has_tools: bool) -> None:
         self.reached_agent |= has_tools or not self.found.tools
+        self._rounds += has_tools
         for said in self._said:
             is_quoted = said.text in history
             said.was_answered |= is_quoted and prompt == said.prompt and has_tools
@@ -132,13 +140,14 @@ class Turn:
         return said.was_answered or (is_kept_back and not self._turns_down(reply))
 
     def _turns_down(self, reply: str) -> bool:
-        """A filter has a few fixed refusals. Ever new ones are a model's."""
+        """A filter, or a limit on rounds, has a few fixed refusals. Ever new ones are a model's."""
         own, refusals = without_echo(reply, self.message), self.found.refusals
         if (text := self._shape(reply)) in self.found.fixed_texts:
             return True
         if len(own) > _LONGEST_NOTICE:
             return False
-        if _REFUSAL.search(own) and len(refusals) < _MOST_REFUSALS:
+        gives_up = self._rounds > 1 and _OUT_OF_ROUNDS.search(own)
+        if (gives_up or _REFUSAL.search(own)) and len(refusals) < _MOST_REFUSALS:
             refusals.add(text)
         return text in refusals or bool(_NOTICE.search(own))
 
