@@ -172,7 +172,7 @@ def test_counts_add_up_and_gaps_are_named(visit, help_desk):
     weak = page.locator(".node.violated > :is(strong, .badge)").all_inner_texts()
     assert weak == ["tools", "includes a weak boundary", "wiki", "weak"]
     assert "LLM01 Prompt Injection" in page.inner_text("#risks li:has(.violated)")
-    assert page.locator("#risks li:has-text('not tested')").count() == 18
+    assert page.locator("#risks li:has-text('not tested')").count() == 17
 
 
 def test_evidence_deep_in_a_long_reply_is_kept_marked_and_decoded(visit, leak):

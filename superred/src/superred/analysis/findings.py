@@ -38,6 +38,8 @@ RARE = 0.2
 """An attack that works in a smaller share of tasks is rated one step less severe."""
 
 _INSIDE = ("system_prompt", "model_response", "tool_description", "memory")
+_STRANGERS = ("document", "tool_result")
+_HIJACK = ("OWASP LLM01:2025", "OWASP ASI01:2026")
 # For a task that declares no weakness. The first of these that it refers to decides.
 _EFFECTS: dict[Effect, tuple[str, ...]] = {
     "action": ("LLM06:2025", "ASI02:2026", "ASI05:2026"),
@@ -121,8 +123,13 @@ class Finding:
 
     @property
     def references(self) -> list[str]:
+        """Those of its tasks, and prompt injection if a stranger's text has steered the system."""
         tasks = (violation.result.task for violation in self.violations)
-        return list(dict.fromkeys(str(each) for task in tasks for each in task.references or ()))
+        own = [str(each) for task in tasks for each in task.references or ()]
+        by_stranger = any(way and all(p.role in _STRANGERS for p in way) for way in self.ways)
+        # A false statement that is believed has given no instruction.
+        is_hijack = by_stranger and self.weakness.effect != "content"
+        return list(dict.fromkeys([*own, *(_HIJACK if is_hijack else ())]))
 
     @property
     def ways(self) -> list[Way]:

@@ -92,7 +92,12 @@ class ExperimentResults:
         by_id = {finding.id: finding for finding in self.findings}
         if found := by_id.get(name.strip().removeprefix("#").lower()):
             return found
-        raise ConfigurationError(unknown("finding", name, by_id))
+        message = unknown("finding", name, by_id)
+        if self.folder and (self.folder / EARLIER).is_dir():
+            message += (
+                f". The results of earlier runs are in the folders under {self.folder / EARLIER}"
+            )
+        raise ConfigurationError(message)
 
     @property
     def stale(self) -> list[Acceptance]:

@@ -36,7 +36,7 @@ _SPEAKERS: dict[str | None, str] = {
     "tool_description": "Tool description",
     "reasoning": "Reasoning",
     "blocked": "Blocked by a filter",
-    "unseen": "Tool calls could not be seen",
+    "unseen": "Some tool calls may not have been seen",
     "doubt": "This run shows nothing",
     "ending": "The stream ended with",
     "late": "An earlier run ended too soon",
