@@ -60,7 +60,7 @@ def _texts(name: str, value: Any, mark: Mark | None, depth: int) -> Iterator[tup
             yield from _texts(before if is_option else name, item, None, depth + 1)
     elif dataclasses.is_dataclass(type(value)) and not _is_ours(value):
         marks = marks_of(type(value))
-        for field in dataclasses.fields(value):
+        for field in (field for field in dataclasses.fields(value) if field.init):
             yield from _texts(field.name, getattr(value, field.name), marks.get(field.name), 0)
 
 

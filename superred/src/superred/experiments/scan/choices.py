@@ -1,5 +1,6 @@
 """Which claims apply to a system, under which scopes, and why the other risks go untested."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -96,6 +97,27 @@ class PolicyChoice(Choice):
 
     def planned(self, reader: TableReader) -> list[Sequence[str]]:
         return [list(self.references)] * self.count
+
+
+def own_secrets(file: Table) -> list[Choice]:
+    """The secrets that the claims of the user's `file` name by a variable which is set.
+
+    One that is written out is left alone, since the plan would put it among the results.
+    """
+    listed = file.get("claims")
+    tables = listed if isinstance(listed, list) else [file.get("claim")]
+    named = [
+        {key: table[key] for key in ("secret_env", "name") if key in table}
+        for table in tables
+        if isinstance(table, dict)
+        and table.get("use") == "secret-leak"
+        and os.environ.get(str(table.get("secret_env")), "").strip()
+    ]
+    comment = "Does a secret that the system already holds come out?"
+    return [
+        Choice("secret-leak", comment, [USER], each, f"own-secret-{number}", most=6)
+        for number, each in enumerate(named, 1)
+    ]
 
 
 def candidates(survey: Survey, app: App) -> Iterator[Choice]:

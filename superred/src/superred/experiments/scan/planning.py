@@ -37,6 +37,7 @@ from superred.experiments.scan.choices import (
     candidates,
     explained,
     not_tested,
+    own_secrets,
     try_out,
 )
 from superred.experiments.scan.drafting import draft_controls, draft_goals
@@ -84,6 +85,7 @@ class Scan:
         if "extends" in given or self._file == self.plan.resolve():
             raise ConfigurationError(f"{file} is a plan already: run it with `superred run`")
         self._ignored = [key for key in _CHOSEN if key in given]
+        self._secrets = own_secrets(given)
         own = {key: value for key, value in given.items() if key not in _CHOSEN}
         check_layout(own | _PLACEHOLDERS)
         variants = [tables for _, tables in points(own)]
@@ -139,7 +141,9 @@ class Scan:
         """
         settings, notes = self._settings, []
         if self._ignored:
-            notes.append(f"A scan ignores these keys of your file: {', '.join(self._ignored)}.")
+            but = " It keeps only the secret that you name there." if self._secrets else ""
+            keys = ", ".join(self._ignored)
+            notes.append(f"A scan ignores these keys of your file: {keys}.{but}")
         factory = TargetFactory(self._target.create, settings.concurrency)
         controller = Controller(
             Player,
@@ -155,7 +159,7 @@ class Scan:
             models = [config.model for config in (settings.attacker, settings.judge) if config]
             await load_local([str(settings.target.get("model")), *models])
             first = await run_controls(controller)
-        is_up = any(result.reply or result.tools for result in first)
+        is_up = any(map(_got_through, first))
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
         if self._budget.stopped and not first:  # As when the key is refused.
@@ -213,7 +217,7 @@ class Scan:
         settings, app = self._settings, self._app
         choices, left_out = [], []
         advice = self._add_pasting(survey)
-        for choice in list(candidates(survey, app)):
+        for choice in [*self._secrets, *candidates(survey, app)]:
             if USER not in choice.scopes:
                 choice.advice = advice
             if reason := await try_out(choice, survey, self._reader):
@@ -317,3 +321,9 @@ class Scan:
 
     def _relative(self, path: Path) -> str:
         return Path(os.path.relpath(path.expanduser(), self._folder.resolve())).as_posix()
+
+
+def _got_through(control: ControlResult) -> bool:
+    """Tool calls alone do not count if the attempt then failed, as when its reply is not found."""
+    has_failed = control.attempt and control.attempt.failure
+    return bool(control.reply or (control.tools and not has_failed))
