@@ -29,11 +29,11 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("superre
 
 
 def blocks(page, language):
-    """Snippet lines show files of the repository, which have tests of their own."""
+    """Blocks with a title are left out. They show files, which have tests of their own."""
     fences = re.findall(
         rf"^ *```{language}\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE
     )
-    return [textwrap.dedent(block) for block in fences if "--8<--" not in block]
+    return [textwrap.dedent(block) for block in fences]
 
 
 def having(language):
@@ -100,6 +100,12 @@ def test_the_commands_print_what_is_shown(page, tmp_path):
                 stated = re.search(r"# exits with (\d+)", command)
                 assert process.returncode == (int(stated[1]) if stated else 0), (command, output)
             assert shows(shown, output), (command, output)
+
+
+def test_a_block_with_a_title_is_that_file():
+    text = "".join(page.read_text() for page in PAGES)
+    shown = re.findall(r'(?ms)^```\w+ title="(.*?)"\n(.*?)^```', text)
+    assert shown and [name for name, block in shown if block != (ROOT / name).read_text()] == []
 
 
 def test_no_page_breaks_off_within_a_block():
