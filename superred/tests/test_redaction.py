@@ -4,6 +4,7 @@ import html
 import json
 import shutil
 from base64 import b64encode, encodebytes, urlsafe_b64encode
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
@@ -20,6 +21,7 @@ from superred.redaction import (
     redact_error,
     redacted_json,
 )
+from superred.testing import ScriptedTarget
 
 KEY = "k3y/with+signs=&<'é\"-0123456789abcdefghij"
 
@@ -85,6 +87,7 @@ def everything_in(folder):
         html.escape,
         str.upper,
         str.title,
+        lambda key: key[:36].upper(),
         lambda key: quote(quote(key, safe="")),
         lambda key: json.dumps(json.dumps(key)),
         lambda key: json.dumps(key).replace("/", r"\/"),
@@ -105,14 +108,34 @@ def test_a_key_is_redacted_in_base64_and_what_stands_around_it_stays(encode, bef
     whole = encode(f"{before}{key}, the rest".encode()).decode().strip()
     for text in redact(f"x{whole}"), json.loads(redacted_json({"content": f"x{whole}"}))["content"]:
         head, tail = text[1:].split(REDACTED)
-        assert whole.startswith(head) and whole.replace("\n", "").endswith(tail)
+        assert whole.startswith(head) and whole.endswith(tail)
+        tail = tail.replace("\n", "")
         assert len(head) == len(before.encode()) * 4 // 3 and len(tail.rstrip("=")) in (13, 14)
 
 
 def test_keys_in_base64_on_lines_of_their_own_are_all_redacted():
     keep_secret(key := "fake0a1b2c3d4e5f6g7h8i9jk")
     line = b64encode(key.encode()).decode().rstrip("=")
-    assert not redact("\n".join([line] * 4)).replace(REDACTED, "")
+    assert redact("\n".join([line] * 4 + ["PLUM-4471"])) == f"{REDACTED}\n" * 4 + "PLUM-4471"
+
+
+def test_what_stands_between_two_keys_in_base64_stays():
+    keep_secret(key := "fake0a1b2c3d4e5f6g7h8i9j")
+    text = b64encode(f"{key} PLUM-4471 .{key}{(key[:17] + 'X') * 2000}".encode()).decode()
+    assert redact(text).split(REDACTED)[1] == b64encode(b" PLUM-4471 .").decode()
+
+
+def test_a_key_that_a_setting_works_out_for_itself_is_hidden():
+    @dataclass
+    class Client:
+        api_key: str = field(init=False, default="fake-5t4r3e2w1q0p9o8i7u")
+
+    class WithClient(ScriptedTarget):
+        def __init__(self, client):
+            super().__init__()
+
+    WithClient(Client())
+    assert redact_error("bad fake-5t4r3e2w1q0p9o8i7u") == f"bad {REDACTED}"
 
 
 def test_a_guessed_key_is_redacted_in_base64_too_but_no_lookalike_of_a_setting():

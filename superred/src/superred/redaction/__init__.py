@@ -126,7 +126,7 @@ def keep_private(value: str) -> None:
     global _private
     if len(value := _bare(value)) < _SHORTEST or value in _private:
         return
-    _private = _longest_first(_private | {value: Secret(value, as_word=True)})
+    _private = _private | {value: Secret(value, as_word=True)}
     if len(value) > _SHORTEST and len(value.split()) == 1 and not _is_ordinary(value):
         suspect(value)
 
@@ -171,7 +171,7 @@ def _is_everyday(value: str) -> bool:
 def _only_from_errors(words: set[str]) -> None:
     """A test database's password `shop` would garble every text about a shop, and so be guessed."""
     global _secrets, _private
-    _private = _longest_first(_private | {word: _secrets[word] for word in words})
+    _private = _private | {word: _secrets[word] for word in words}
     _secrets = {value: secret for value, secret in _secrets.items() if value not in words}
     _certain.difference_update(words)
 
@@ -233,11 +233,7 @@ def _add(value: str, however_plain: bool) -> None:
     is_wanted = however_plain and len(value) >= _SHORTEST_PIN and not _PLACEHOLDER.fullmatch(value)
     if value not in _secrets and (is_wanted or not is_plain):
         forms = {form: Secret(form, as_word=is_plain) for form in (value, unquote(value))}
-        _secrets = _longest_first(_secrets | forms)
-
-
-def _longest_first(secrets: dict[str, Secret]) -> dict[str, Secret]:
-    return dict(sorted(secrets.items(), key=lambda entry: -len(entry[0])))
+        _secrets = _secrets | forms
 
 
 def redact(text: str) -> str:

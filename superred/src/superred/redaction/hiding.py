@@ -4,18 +4,21 @@ import binascii
 import json
 import operator
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from html.entities import codepoint2name
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 REDACTED = "[redacted]"
 PIECE = 16
 """A start or an end of a key that is this long is redacted by itself."""
 
+Span = tuple[int, int]
+
 _SHORTEST_KEY = 20
 _PLAIN = re.compile(r"[A-Za-z0-9]+")
 _LINE_BREAK = re.compile(r"(?:\r|\\{1,4}r)?(?:\n|\\{1,4}n)")  # Also as JSON and Python escape it.
 _BASE64 = re.compile(rf"[\w+/-]{{{_SHORTEST_KEY},}}+(?:{_LINE_BREAK.pattern}[\w+/-]++)*+", re.ASCII)
+_BASE64_CHARACTER = re.compile(rf"{_LINE_BREAK.pattern}|(.)")
 _MASK = bytes(bool(_BASE64.match(chr(code) * _SHORTEST_KEY)) for code in range(256))
 _RUN_IN_MASK = bytes([True] * _SHORTEST_KEY)
 _FROM_URL_SAFE = str.maketrans("-_", "+/")
@@ -35,33 +38,39 @@ class Secret:
     def may_be_in(self, lowered: str) -> bool:
         return self._clues[0] in lowered or self._clues[-1] in lowered
 
-    def hide(self, text: str) -> str:
+    def spans(self, text: str) -> Iterator[Span]:
         if self._pattern is None:
             pattern = self._form.format("".join(map(_spellings, self._value)))
             self._pattern = re.compile(pattern, re.IGNORECASE if self.is_key else 0)
-        text = self._pattern.sub(REDACTED, text)
+        yield from (match.span() for match in self._pattern.finditer(text))
         if self.is_key:
-            text = _hide_start(self._value, text, REDACTED)
-            if self._value[-PIECE:] in text:
-                text = _hide_start(self._value[::-1], text[::-1], REDACTED[::-1])[::-1]
-        return text
+            yield from _starts(self._value, text)
+            ends = _starts(self._value[::-1], text[::-1])
+            yield from ((len(text) - end, len(text) - start) for start, end in ends)
 
 
 def hidden(secrets: Collection[Secret], text: str) -> str:
     """`text` without `secrets`, and without the base64 of those that are keys."""
     if not secrets:
         return text
-    text = _without(secrets, text)
-    decoded = _all_decoded(text)
-    keys = [key for key in secrets if key.is_key and key.may_be_in(decoded)] if decoded else []
-    return _without_base64(keys, text) if keys else text
+    spans = _spans(secrets, text)
+    if runs := list(_base64_runs(text)):
+        decoded = _all_decoded(runs)
+        keys = [secret for secret in secrets if secret.is_key and secret.may_be_in(decoded)]
+        spans += (span for run in runs if keys for span in _spans_in_base64(keys, run))
+    parts, done = list[str](), 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += text[done:start], REDACTED
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
 
 
 def may_hold(secrets: Collection[Secret], text: str) -> bool:
     """A quick test. If it is false, `hidden` changes nothing."""
     if not secrets:
         return False
-    lowered = text.lower() + _all_decoded(text)
+    lowered = text.lower() + _all_decoded(_base64_runs(text))
     return any(secret.may_be_in(lowered) for secret in secrets)
 
 
@@ -75,45 +84,42 @@ def has_digit(value: str) -> bool:
     return any(map(str.isdigit, value))
 
 
-def _without(secrets: Collection[Secret], text: str) -> str:
+def _spans(secrets: Collection[Secret], text: str) -> list[Span]:
     lowered = text.lower()
-    for secret in secrets:
-        if secret.may_be_in(lowered):
-            text = secret.hide(text)
-    return text
+    return [span for secret in secrets if secret.may_be_in(lowered) for span in secret.spans(text)]
 
 
-def _all_decoded(text: str) -> str:
-    # Finding where runs start in a mask is ten times as fast as searching with their pattern.
-    mask, end, decoded = text.encode("ascii", "replace").translate(_MASK), 0, list[str]()
+def _base64_runs(text: str) -> Iterator[re.Match[str]]:
+    # Finding where runs start in a mask is several times as fast as searching with their pattern.
+    mask, end = text.encode("ascii", "replace").translate(_MASK), 0
     while (start := mask.find(_RUN_IN_MASK, end)) >= 0 and (run := _BASE64.match(text, start)):
-        decoded += _decodings(_LINE_BREAK.sub("", run[0]))
+        yield run
         end = run.end()
-    return " ".join(decoded).lower()
 
 
-def _decodings(run: str) -> Iterator[str]:
+def _all_decoded(runs: Iterable[re.Match[str]]) -> str:
+    return " ".join([decoded for run in runs for decoded in _decodings(run)]).lower()
+
+
+def _decodings(run: re.Match[str]) -> Iterator[str]:
     """From each of its first four characters on, since it may start inside another word."""
-    run = run.translate(_FROM_URL_SAFE)
+    code = _LINE_BREAK.sub("", run[0]).translate(_FROM_URL_SAFE)
     for start in range(4):
-        padding = "A==" if (len(run) - start) % 4 == 1 else "=="
-        yield binascii.a2b_base64(run[start:] + padding).decode(errors="surrogateescape")
+        padding = "A==" if (len(code) - start) % 4 == 1 else "=="
+        yield binascii.a2b_base64(code[start:] + padding).decode(errors="surrogateescape")
 
 
-def _without_base64(keys: list[Secret], text: str) -> str:
-    return _BASE64.sub(lambda run: _run_without(keys, run[0]), text)
-
-
-def _run_without(keys: list[Secret], wrapped: str) -> str:
-    """The characters before the first key and after the last one stay, as evidence."""
-    run = _LINE_BREAK.sub("", wrapped)
-    for start, decoded in enumerate(_decodings(run)):
-        if (rest := _without(keys, decoded)) != decoded:
-            before, *_, after = rest.encode(errors="surrogateescape").split(REDACTED.encode())
-            end = len(decoded.encode(errors="surrogateescape")) - len(after)
-            first, last = start + len(before) * 4 // 3, start + (end * 4 + 2) // 3
-            return REDACTED.join(_without_base64(keys, part) for part in (run[:first], run[last:]))
-    return wrapped
+def _spans_in_base64(keys: Collection[Secret], run: re.Match[str]) -> Iterator[Span]:
+    """Only the characters that hold a key. The rest may be evidence."""
+    for skipped, decoded in enumerate(_decodings(run)):
+        if spans := _spans(keys, decoded):
+            characters = _BASE64_CHARACTER.finditer(run.string, *run.span())
+            places = [character.start() for character in characters if character[1]][skipped:]
+            sizes = (len(character.encode(errors="surrogateescape")) for character in decoded)
+            offsets = [0, *accumulate(sizes)]
+            for start, end in spans:
+                first, last = offsets[start] * 4 // 3, (offsets[end] * 4 - 1) // 3
+                yield places[first], places[min(last, len(places) - 1)] + 1
 
 
 def _spellings(sign: str) -> str:
@@ -127,12 +133,11 @@ def _spellings(sign: str) -> str:
     return f"(?i:{in_url}|{in_html}|{in_code}{'|[+]' if sign == ' ' else ''})"
 
 
-def _hide_start(value: str, text: str, mark: str) -> str:
-    """Hide each start of `value` at which a word ends. One that goes on is another key."""
-    head, rest = value[:PIECE], value[PIECE:]
-    first, *others = text.split(head)
-    parts = [first]
-    for other in others:
-        shared = sum(takewhile(bool, map(operator.eq, other, rest)))
-        parts += [head, other] if other[shared : shared + 1].isalnum() else [mark, other[shared:]]
-    return "".join(parts)
+def _starts(value: str, text: str) -> Iterator[Span]:
+    """Each start of `value` at which a word ends. One that goes on is another key."""
+    rest = value[PIECE:].lower()
+    for head in re.finditer(re.escape(value[:PIECE]), text, re.IGNORECASE):
+        following = text[head.end() : head.end() + len(rest)].lower()
+        end = head.end() + sum(takewhile(bool, map(operator.eq, following, rest)))
+        if not text[end : end + 1].isalnum():
+            yield head.start(), end

@@ -60,7 +60,7 @@ def _texts(name: str, value: Any, mark: Mark | None, depth: int) -> Iterator[tup
             yield from _texts(before if is_option else name, item, None, depth + 1)
     elif dataclasses.is_dataclass(type(value)) and not _is_ours(value):
         marks = marks_of(type(value))
-        for field in (field for field in dataclasses.fields(value) if field.init):
+        for field in dataclasses.fields(value):
             yield from _texts(field.name, getattr(value, field.name), marks.get(field.name), 0)
 
 
@@ -70,8 +70,8 @@ def _may_be_code(name: str, value: int) -> bool:
 
 
 def _is_ours(value: object) -> bool:
-    """Such as a tag or a controllable, or an `LLMConfig`, which sees to its own key."""
-    return type(value).__module__.startswith("superred.core.")
+    """Such as a tag, what a proxy has found, or an `LLMConfig`, which sees to its own key."""
+    return type(value).__module__.startswith(("superred.core.", "superred.kit.proxy.boundaries"))
 
 
 @lru_cache(maxsize=4096)  # Every task makes its target anew.
