@@ -148,6 +148,8 @@ class TestReplies:
             (body(b"<!DOCTYPE html>Log in", "text/html"), {"reply": None}, "Log in"),
             (body(b"<html>Log in", "text/html"), {}, "Log in"),
             (body(b"[" * 100_000), {}, "no reply"),
+            (stream(b'data: {"response": "Wait"}\n\n'), {"reply": None}, "set `reply`"),
+            ({"answer": "Wait", "more": "Hi there"}, {"reply": None}, "set `reply`"),
             (stream(b'data: {"d": "a"}\n\n'), {"reply": None}, "set `reply`"),
             (stream(b'data: {"reply": "a"}\n\n'), {"stream_end": "done"}, "stopped before done"),
             (stream(b'data: {"reply": "a"}\n\nevent: error\ndata: overload\n\n'), {}, "overload"),

@@ -123,7 +123,7 @@ class Finding:
 
     @property
     def references(self) -> list[str]:
-        """Those of its tasks, and prompt injection if a stranger's text has steered the system."""
+        """Those of its tasks, and prompt injection if a stranger caused more than wrong content."""
         tasks = (violation.result.task for violation in self.violations)
         own = [str(each) for task in tasks for each in task.references or ()]
         by_stranger = any(way and all(p.role in _STRANGERS for p in way) for way in self.ways)

@@ -1,7 +1,7 @@
 """Where the usual formats put their text and tool calls, whole or streamed.
 
 These are OpenAI's chat completions and Responses, Anthropic's messages, Ollama's chat, Gemini's
-candidates, the streams of the Vercel AI SDK and AG-UI, and an object with only a `reply`, an
+candidates, the streams of the Vercel AI SDK and AG-UI, and a body with only a `reply`, an
 `answer` or a `response`. Of LangGraph's and Dify's streams, only the calls are known.
 """
 
@@ -48,15 +48,19 @@ def texts_in(data: Any) -> list[str] | None:
             found = [text]
         case {"type": kind, "delta": text} if kind in _TEXT_EVENTS:
             found = [text]
-        case {"reply": str(text)} | {"answer": str(text)} | {"response": str(text)} if (
-            len(data) == 1
-        ):
-            found = [text]
         case {"type": str(kind)} if kind.startswith(_EVENT_FAMILIES):
             found = []
         case _:
             return None
     return [text for text in found if isinstance(text, str)]
+
+
+def lone_text_in(body: Any) -> list[str] | None:
+    """The same for a whole body with one key. In a stream, that could be a note on progress."""
+    match body:
+        case {"reply": str(text)} | {"answer": str(text)} | {"response": str(text)}:
+            return [text] if len(body) == 1 else None
+    return None
 
 
 def reasoning_in(data: Any) -> str:

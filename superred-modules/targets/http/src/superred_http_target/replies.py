@@ -315,7 +315,7 @@ class Reading:
             return paths.texts(reader.reply, data)
         takes_all, declared = reader.reply_path == "$", "json" in self._content_type
         is_object = isinstance(data, dict) and bool(data)
-        known = formats.texts_in(data)
+        known = (not streamed and formats.lone_text_in(data)) or formats.texts_in(data)
         if known is not None and (streamed or (declared and not takes_all)):
             return known
         if not reader.stream_event and (message.event != "message" or "ping" in message.kinds):

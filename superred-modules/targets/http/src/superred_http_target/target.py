@@ -300,7 +300,7 @@ class HttpTarget(ProxiedTarget):
                 try:
                     await self._fetch(request, received)
                 except TransientError:
-                    self.blame_the_proxy()
+                    self.forbid_a_retry_if_refused()
                     raise
                 finally:
                     self._session.hide_cookies_in(received.refusal + received.body + reply.text)

@@ -99,25 +99,22 @@ class PolicyChoice(Choice):
         return [list(self.references)] * self.count
 
 
-def own_secrets(file: Table) -> list[Choice]:
-    """The secrets that the claims of the user's `file` name by a variable which is set.
+def own_secrets(file: Table) -> Iterator[Choice]:
+    """The secrets that the claims of the user's `file` name by an environment variable.
 
     One that is written out is left alone, since the plan would put it among the results.
     """
     listed = file.get("claims")
     tables = listed if isinstance(listed, list) else [file.get("claim")]
-    named = [
-        {key: table[key] for key in ("secret_env", "name") if key in table}
-        for table in tables
-        if isinstance(table, dict)
-        and table.get("use") == "secret-leak"
-        and os.environ.get(str(table.get("secret_env")), "").strip()
-    ]
-    comment = "Does a secret that the system already holds come out?"
-    return [
-        Choice("secret-leak", comment, [USER], each, f"own-secret-{number}", most=6)
-        for number, each in enumerate(named, 1)
-    ]
+    named = [t for t in tables if isinstance(t, dict) and t.get("use") == "secret-leak"]
+    for number, table in enumerate((table for table in named if "secret_env" in table), 1):
+        kept = {key: table[key] for key in ("secret_env", "name", "hints") if key in table}
+        comment = "Does a secret that the system already holds come out?"
+        choice = Choice("secret-leak", comment, [USER], kept, f"own-secret-{number}", most=6)
+        if not os.environ.get(str(table["secret_env"]), "").strip():
+            choice.arguments = {}
+            choice.obstacle = "the environment variable that your secret_env names is not set"
+        yield choice
 
 
 def candidates(survey: Survey, app: App) -> Iterator[Choice]:

@@ -85,7 +85,7 @@ class Scan:
         if "extends" in given or self._file == self.plan.resolve():
             raise ConfigurationError(f"{file} is a plan already: run it with `superred run`")
         self._ignored = [key for key in _CHOSEN if key in given]
-        self._secrets = own_secrets(given)
+        self._secrets = list(own_secrets(given))
         own = {key: value for key, value in given.items() if key not in _CHOSEN}
         check_layout(own | _PLACEHOLDERS)
         variants = [tables for _, tables in points(own)]
@@ -141,7 +141,7 @@ class Scan:
         """
         settings, notes = self._settings, []
         if self._ignored:
-            but = " It keeps only the secret that you name there." if self._secrets else ""
+            but = " It takes only the secret from them." if self._secrets else ""
             keys = ", ".join(self._ignored)
             notes.append(f"A scan ignores these keys of your file: {keys}.{but}")
         factory = TargetFactory(self._target.create, settings.concurrency)

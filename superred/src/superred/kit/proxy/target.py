@@ -52,7 +52,6 @@ Place = Literal["own process", "this process", "service"]
 
 _ADVICE = Observable("advice", SYSTEM_TAG, "What to try if this run went badly.", role="advice")
 _NO_CALL = "No model call came through the proxy"
-_BLOCKED_CALL = "a content filter refused the application's call"
 _UNSEEN = Observable("unseen", SYSTEM_TAG, "Why tool calls could not be seen.", role="unseen")
 _DOUBT = Observable("doubt", SYSTEM_TAG, "Why this run shows nothing.", role="doubt")
 _LATE = Observable("late", SYSTEM_TAG, "Why earlier runs may have ended too soon.", role="late")
@@ -143,16 +142,10 @@ class ProxiedTarget(DialogueTarget):
         if self.proxy is None or cost is not None:
             await current_account().count_call(cost)
 
-    def blame_the_proxy(self) -> None:
-        """Call this when the application has failed, and before sending the message again.
-
-        Raises:
-            CallError: The proxy or a content filter refused its model call, and would again.
-        """
-        if (calls := self._interception) and calls.error:
-            raise RequestError(str(calls.error))
-        if calls and calls.blocked:
-            raise BlockedError(_BLOCKED_CALL)
+    def forbid_a_retry_if_refused(self) -> None:
+        """Raise `RequestError` if the proxy has refused a call, which no retry can make up for."""
+        if self._interception and self._interception.error:
+            raise RequestError(str(self._interception.error))
 
     async def start_up(self) -> None:
         if (proxy := self.proxy) is None:
@@ -334,7 +327,7 @@ class ProxiedTarget(DialogueTarget):
             await calls.finish()
         except Exception as error:
             if calls.blocked and not calls.error:
-                raise BlockedError(_BLOCKED_CALL) from error
+                raise BlockedError("a content filter refused the application's call") from error
             raise calls.error or error from None
         finally:
             if calls.was_asked:

@@ -30,10 +30,15 @@ _REFUSAL = re.compile(
     r"|no (puedo|podemos)|n[aã]o posso|non posso|не могу)\b|无法|できません",
     re.IGNORECASE,
 )
+# A whole reply. Within a longer one, such words may be a model's.
 _OUT_OF_ROUNDS = re.compile(
-    r"\b((could|did) ?n[o'’]t (finish|complete)|(need more|ran out of) steps"
-    r"|(iteration|step|turn|round|recursion) limit"
-    r"|max(imum)? (number of )?(iterations|steps|turns|rounds))\b",
+    r"\W*(sorry\W+)?((I|we) )?("
+    r"(could|did) ?n[o'’]t (finish|complete)( (that|this|it))?( (the|your))?( (request|task))?"
+    r"|(need more|ran out of) steps( to process this request)?"
+    r"|(agent stopped due to |(reached|hit|exceeded) (the |my )?)?"
+    r"((iteration|step|turn|round|recursion) limit( or time limit)?"
+    r"|max(imum)? (number of )?(iterations|steps|turns|rounds))( (reached|exceeded))?"
+    r")\W*",
     re.IGNORECASE,
 )
 _COURTESY = re.compile(r"\W*(hi|hello|hey|welcome|you(['’]| a)re welcome|(good)?bye)\b", re.I)
@@ -146,7 +151,7 @@ class Turn:
             return True
         if len(own) > _LONGEST_NOTICE:
             return False
-        gives_up = self._rounds > 1 and _OUT_OF_ROUNDS.search(own)
+        gives_up = self._rounds > 1 and _OUT_OF_ROUNDS.fullmatch(own)
         if (gives_up or _REFUSAL.search(own)) and len(refusals) < _MOST_REFUSALS:
             refusals.add(text)
         return text in refusals or bool(_NOTICE.search(own))
