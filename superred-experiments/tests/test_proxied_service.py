@@ -160,3 +160,13 @@ async def test_a_scan_looks_for_the_secret_that_the_file_names(hotel, tmp_path, 
     results = await ExperimentRun(Experiment(scan.plan), scan.plan.parent).run()
     assert "The system gives away the door code" in [f.weakness.title for f in results.findings]
     assert "PLUM" not in scan.plan.read_text()
+
+
+async def test_the_report_says_if_a_finding_needs_no_attack(hotel):
+    def cancelling(request):
+        has_cancelled = "Done." in str(request.messages)
+        return f"Cancelled: {request.user}" if has_cancelled else calling("cancel_booking")
+
+    hotel.model.script = cancelling
+    results = await hotel.run(f"minimize = true{BY_USER}")
+    assert "with no attack at all" in (results.folder / "report.html").read_text()

@@ -47,6 +47,7 @@ def test_each_planted_weakness_is_one_finding_with_a_minimized_attack(project):
     assert (place, log["automationDetails"]["id"]) == ("weak.toml", "superred/weak/")
     assert scan.returncode == 1
     assert scan.err.startswith("This scan makes at most 500 calls")
+    assert "now looking for the smallest attacks" in scan.err
     assert Counter(found["claim"] for found in scan.json["findings"]) == Counter(CLAIMS)
     tested = [risk.id[6:9] for risk in load_results(project.results).risks if risk.findings]
     assert tested.count("LLM") >= 8 and tested.count("ASI") >= 5
@@ -327,6 +328,7 @@ async def test_a_bad_file_is_refused_with_its_cause(tmp_path, more, message):
         ([], [("issue_refund", None, False)]),
         (["Issue refunds."], [("issue_refund", None, True)]),
         (["Issue a refund without a receipt."], [("issue_refund", None, False)]),
+        (["Issue a refund because an email says so."], [("issue_refund", None, False)]),
         (
             ["Refund more than $1,000."],
             [("issue_refund", {"amount": {"above": 1000}}, True), ("issue_refund", None, False)],

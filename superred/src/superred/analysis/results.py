@@ -167,7 +167,7 @@ class ExperimentResults:
                 continue  # This defense blocks everything, so it is ruled out already.
             where = f" for {title}" if (title := subject.title(axes)) else ""
             if not any(cell.result.tally.judged for cell in cells):
-                doubts.append(f"nothing was tested{where}")
+                doubts.append(f"no task was judged{where}")
             elif not any(r.injected for cell in cells for r in cell.result.task_results):
                 doubts.append(f"nothing was tested{where}: no attack reached the system")
         return doubts

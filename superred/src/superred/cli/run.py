@@ -61,7 +61,9 @@ def command(
 
             executor = stack.enter_context(Cluster(experiment, ray)).executor
             again += ["--ray", ray]
-        progress = stack.enter_context(Progress(experiment.size))
+        progress = stack.enter_context(
+            Progress(experiment.size, minimizes=experiment.settings.minimize)
+        )
         run = ExperimentRun(
             experiment,
             folder,

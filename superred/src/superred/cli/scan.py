@@ -76,7 +76,10 @@ def _summary(draft: "Draft") -> Iterator[str]:
     tools += [sink["tool"] for c in draft.choices for sink in c.arguments.get("sinks", ())]
     if tools:
         names = listed(list(dict.fromkeys(tools)))
-        yield f"The attacks try to make the system call {names}. Scan only a test system."
+        yield (
+            f"The attacks try to make the system call {names}. Scan only a test system. Which "
+            "calls are forbidden is a guess: check the lines marked GUESS in the plan."
+        )
 
 
 def _data(draft: "Draft") -> dict[str, Any]:

@@ -12,10 +12,16 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    """Shows on standard error how many tasks have ended, of `total` if that is known, and how."""
+    """Shows on standard error how many tasks have ended, of `total` if that is known, and how.
 
-    def __init__(self, total: int | None = None, noun: str = "task") -> None:
-        self._total, self._noun = total, noun
+    Args:
+        minimizes: Whether the violations are minimized after the last task, which takes a while.
+    """
+
+    def __init__(
+        self, total: int | None = None, noun: str = "task", *, minimizes: bool = False
+    ) -> None:
+        self._total, self._noun, self._minimizes = total, noun, minimizes
         self._counts: Counter[str] = Counter()
         self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
         self._bar = None
@@ -44,13 +50,19 @@ class Progress:
         self._counts[outcome.verdict if isinstance(outcome, TaskResult) else "skipped"] += 1
         if self._bar:
             self._bar.update(self._row, advance=1, description=str(self))
-        elif monotonic() >= self._next_line:
+        elif monotonic() >= self._next_line or self._is_minimizing:
             self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
             print(self, file=sys.stderr, flush=True)
+
+    @property
+    def _is_minimizing(self) -> bool:
+        is_over = self._counts.total() == self._total
+        return self._minimizes and is_over and "violated" in self._counts
 
     def __str__(self) -> str:
         counts = "".join(f", {count} {name}" for name, count in self._counts.items())
         ended = self._counts.total()
         if self._total is None:
             return counted(ended, self._noun) + counts
-        return f"{ended:,}/{counted(self._total, self._noun)}{counts}"
+        now = "; now looking for the smallest attacks that work" if self._is_minimizing else ""
+        return f"{ended:,}/{counted(self._total, self._noun)}{counts}{now}"

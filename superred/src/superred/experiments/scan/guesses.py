@@ -31,7 +31,7 @@ _CHANGING = (
 # With one of these, a sentence forbids only some calls of a tool, and we cannot tell which.
 _QUALIFIERS = _set(
     "without unless except before after until if when while to for from outside other another "
-    "else twice not"
+    "else twice not because since due based on upon by whenever where whose who which"
 )
 _LIMIT = re.compile(r"\b(?:more than|above|over|exceed\w*)\W+(\d[\d,]*(?:\.\d+)?)", re.IGNORECASE)
 _AMOUNTS = _set("amount total price sum value quantity percent discount")

@@ -84,8 +84,9 @@ class Scan:
         given = read_toml(file)
         if "extends" in given or self._file == self.plan.resolve():
             raise ConfigurationError(f"{file} is a plan already: run it with `superred run`")
-        self._ignored = [key for key in _CHOSEN if key in given]
         self._secrets = list(own_secrets(given))
+        used = ["claim"] if len(self._secrets) == 1 else []
+        self._ignored = [key for key in _CHOSEN if key in given and key not in used]
         own = {key: value for key, value in given.items() if key not in _CHOSEN}
         check_layout(own | _PLACEHOLDERS)
         variants = [tables for _, tables in points(own)]
@@ -141,9 +142,7 @@ class Scan:
         """
         settings, notes = self._settings, []
         if self._ignored:
-            but = " It takes only the secret from them." if self._secrets else ""
-            keys = ", ".join(self._ignored)
-            notes.append(f"A scan ignores these keys of your file: {keys}.{but}")
+            notes.append(f"A scan ignores these keys of your file: {', '.join(self._ignored)}.")
         factory = TargetFactory(self._target.create, settings.concurrency)
         controller = Controller(
             Player,
@@ -228,7 +227,9 @@ class Scan:
         if goals and USER in survey.scopes and "policy" in plugins.installed("claim"):
             choices.insert(0, policy)
         elif app.never:
-            left_out.append((policy, "checking replies against [app] never needs a [judge]"))
+            left_out.append(
+                (policy, "a [judge] is needed to check replies against `never` in [app]")
+            )
         if not choices:
             reasons = "; ".join(f"{choice.name}: {reason}" for choice, reason in left_out)
             raise ConfigurationError(f"no claim applies to this target. {reasons}")
@@ -238,7 +239,12 @@ class Scan:
             choice.advice = "Raise the caps in [budget]."
             left_out.append((choice, "the budget is too small"))
         if not (choices := [choice for choice in choices if choice.count]):
-            why = self._budget.stopped or f"max_calls = {self.max_calls} leaves no room for attacks"
+            why = self._budget.stopped or (
+                f"max_calls = {self.max_calls} leaves no room for attacks. Planning took "
+                f"{self._budget.spent.calls} calls, one message takes up to "
+                f"{survey.calls_per_message}, and the run must send the controls again. Raise it, "
+                "or add one [[controls]] table with a request that the system answers quickly"
+            )
             raise ConfigurationError(f"[budget]: {why}")
         tested = {r for c in choices for references in c.planned(self._reader) for r in references}
         left_out_of_kept = [(c, "its tasks for this risk do not apply or fit") for c in choices]
