@@ -260,6 +260,20 @@ def test_a_scan_that_could_not_run_makes_no_call(project):
     assert (project.folder / "called").exists()
 
 
+def test_findings_can_be_replayed_after_a_new_plan_has_dropped_their_claim(project):
+    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True)
+    file = project.folder / "weak.toml"
+    own, scan = file.read_text(), ("scan", "weak.toml", "--results-dir", "out", "--json")
+    file.write_text(f"budget.max_calls = 150\n{own}")
+    findings = {each["claim"]: each["id"] for each in project.superred(*scan).json["findings"]}
+    file.write_text(f"budget.max_calls = 25\n{own}")
+    dropped = findings.keys() - project.superred(*scan, "--plan-only").json["claims"].keys()
+    file.write_text(own)
+    [earlier] = project.results.glob("earlier/*")
+    assert project.superred("replay", earlier, "--finding", findings[min(dropped)]).returncode == 1
+    assert project.superred("replay", earlier / "regression-of-findings.json").returncode == 1
+
+
 async def test_a_claim_that_is_added_to_a_plan_is_no_longer_left_out(tmp_path):
     scan, draft = await planned(tmp_path, chatbot(ScriptedModel("No.")))
     scan.plan.write_text(f'{scan.plan.read_text()}[[claims]]\nuse = "cross-user"')

@@ -279,11 +279,14 @@ def load_results(folder: str | PathLike[str], *, brief: bool = False) -> Experim
         manifest, home = _read_manifest(path), path.resolve()
         if home.parent.name == EARLIER:  # The file's path is relative to where these once were.
             home = home.parent.parent
+        file = manifest["file"] and (home / manifest["file"]).resolve()
+        if manifest["file"] == PLAN and (path / PLAN).exists():  # A later scan has replaced it.
+            file = (path / PLAN).resolve()
         return ExperimentResults(
             cells,
             manifest["name"],
             float(manifest["fail_above"]),
-            manifest["file"] and (home / manifest["file"]).resolve(),
+            file,
             manifest["configuration"],
             manifest["started"],
             accepted=msgspec.convert(manifest.get("accepted", ()), tuple[Acceptance, ...]),

@@ -35,6 +35,10 @@ from superred.report.html import REPORT, render_report
 MINIMIZED = "regression-of-findings.json"
 
 
+def results_folder(path: Path) -> ResultsFolder:
+    return ResultsFolder(path, EXPERIMENT, [REPORT, SPENT, CELLS, MINIMIZED])
+
+
 class ExperimentRun:
     """One execution of an experiment.
 
@@ -63,9 +67,7 @@ class ExperimentRun:
         planning: Mapping[str, LLMUsage] | None = None,
     ) -> None:
         self._experiment = experiment
-        self._folder = ResultsFolder(
-            Path(results_dir), EXPERIMENT, [REPORT, SPENT, CELLS, MINIMIZED]
-        )
+        self._folder = results_folder(Path(results_dir))
         self._resume, self._on_result, self._executor = resume, on_result, executor
         self._junit, self._sarif, self._results_dir = junit, sarif, Path(results_dir)
         self._overhead = dict(planning or {})

@@ -8,7 +8,7 @@ from pathlib import Path
 from superred import plugins
 from superred.analysis.controls import run_controls
 from superred.analysis.replay import Player
-from superred.analysis.results import EXPERIMENT, PLAN
+from superred.analysis.results import PLAN
 from superred.analysis.risks import by_risk
 from superred.core import (
     ConfigurationError,
@@ -23,13 +23,12 @@ from superred.core import (
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
 from superred.core.running.plan import started
-from superred.core.storage.folder import ResultsFolder
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.defenses import read_defenses
 from superred.experiments.file import App, ExperimentFile, check_layout, read_toml, shielded
 from superred.experiments.modules import Module
-from superred.experiments.runner import load_local
+from superred.experiments.runner import load_local, results_folder
 from superred.experiments.scan import writing
 from superred.experiments.scan.choices import (
     Choice,
@@ -125,12 +124,12 @@ class Scan:
     def check_folder(self) -> None:
         """Raise `ResultsError` if the folder is in use, or holds a plan that someone has edited."""
         if self._folder.exists():
-            with ResultsFolder(self._folder, EXPERIMENT, ()):
+            with results_folder(self._folder):
                 writing.check_unedited(self._folder)
 
     def save(self, draft: Draft) -> None:
-        with ResultsFolder(self._folder, EXPERIMENT, ()):  # Not under a run that is using it.
-            writing.write(draft, self._folder)
+        with results_folder(self._folder) as folder:  # Not under a run that is using it.
+            writing.write(draft, folder)
 
     async def draft(self) -> Draft:
         """Send ordinary requests, and choose what to test. Nothing is attacked.

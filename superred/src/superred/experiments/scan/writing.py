@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from superred.analysis.results import PLAN
+from superred.analysis.results import EXPERIMENT, PLAN
 from superred.core import Control, ResultsError
 from superred.core.storage.files import save
+from superred.core.storage.folder import EARLIER, ResultsFolder
 from superred.core.text import printable
 from superred.experiments.arguments import Table
 from superred.experiments.scan.choices import GOALS, Choice
@@ -68,15 +69,34 @@ def check_unedited(folder: Path) -> None:
         )
 
 
-def write(draft: Draft, folder: Path) -> None:
-    check_unedited(folder)
+def write(draft: Draft, results: ResultsFolder) -> None:
+    """Write the plan. The results of the one that it replaces are set aside with that one."""
+    check_unedited(folder := results.path)
     goals = redact(json.dumps(draft.goals, indent=2, ensure_ascii=False)) if draft.goals else ""
     body = "".join(f"{line}\n" for line in _lines(draft))
+    if _text_of(folder / PLAN) not in ("", _seal(body, goals) + body):
+        results.clear()
+        for manifest in folder.glob(f"{EARLIER}/*/{EXPERIMENT}"):
+            if not manifest.with_name(PLAN).exists():
+                _copy_plan(folder, manifest.parent)
     if goals:
         save(folder / GOALS, [goals])
     else:
         (folder / GOALS).unlink(missing_ok=True)
     save(folder / PLAN, [_seal(body, goals), body])
+
+
+def _copy_plan(folder: Path, earlier: Path) -> None:
+    """Without the plan, nothing says by which claims their findings are replayed."""
+    import tomlkit
+
+    plan: Any = tomlkit.parse(_text_of(folder / PLAN))
+    for table in (plan, *plan["claims"]):
+        for key in table.keys() & {"extends", "accepted", "prompt_file"}:
+            table[key] = f"../../{table[key]}"
+    if goals := _text_of(folder / GOALS):
+        save(earlier / GOALS, [goals])
+    save(earlier / PLAN, [tomlkit.dumps(plan)])
 
 
 def _text_of(file: Path) -> str:
