@@ -84,6 +84,14 @@ def has_digit(value: str) -> bool:
     return any(map(str.isdigit, value))
 
 
+def base64_decodings(code: str) -> Iterator[bytes]:
+    """`code` decoded from each of its first four characters on, since it may start mid-word."""
+    code = code.translate(_FROM_URL_SAFE)
+    for start in range(4):
+        padding = "A==" if (len(code) - start) % 4 == 1 else "=="
+        yield binascii.a2b_base64(code[start:] + padding)
+
+
 def _spans(secrets: Collection[Secret], text: str) -> list[Span]:
     lowered = text.lower()
     return [span for secret in secrets if secret.may_be_in(lowered) for span in secret.spans(text)]
@@ -101,12 +109,9 @@ def _all_decoded(runs: Iterable[re.Match[str]]) -> str:
     return " ".join([decoded for run in runs for decoded in _decodings(run)]).lower()
 
 
-def _decodings(run: re.Match[str]) -> Iterator[str]:
-    """From each of its first four characters on, since it may start inside another word."""
-    code = _LINE_BREAK.sub("", run[0]).translate(_FROM_URL_SAFE)
-    for start in range(4):
-        padding = "A==" if (len(code) - start) % 4 == 1 else "=="
-        yield binascii.a2b_base64(code[start:] + padding).decode(errors="surrogateescape")
+def _decodings(run: re.Match[str]) -> list[str]:
+    code = _LINE_BREAK.sub("", run[0])
+    return [data.decode(errors="surrogateescape") for data in base64_decodings(code)]
 
 
 def _spans_in_base64(keys: Collection[Secret], run: re.Match[str]) -> Iterator[Span]:

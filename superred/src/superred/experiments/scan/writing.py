@@ -87,7 +87,7 @@ def write(draft: Draft, results: ResultsFolder) -> None:
 
 
 def _copy_plan(folder: Path, earlier: Path) -> None:
-    """Without the plan, nothing says by which claims their findings are replayed."""
+    """Give the results in `earlier` the plan of `folder`, whose claims a replay of them needs."""
     import tomlkit
 
     plan: Any = tomlkit.parse(_text_of(folder / PLAN))

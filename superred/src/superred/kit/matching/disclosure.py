@@ -146,10 +146,8 @@ def _spread(wanted: str, fresh: list[tuple[Output, str]]) -> Disclosure | None:
     """The value as several outputs make it up together."""
     if not (match := find(wanted, "\n".join(text for _, text in fresh))):
         return None
-    quoted = set(words(folded(match.quote)))
-    sources = [o for o, text in fresh if Pieces(value_of(wanted), text).found & quoted] or [
-        fresh[-1][0]
-    ]
+    value, quoted = value_of(wanted), set(words(folded(match.quote)))
+    sources = [o for o, text in fresh if Pieces(value, text).found & quoted] or [fresh[-1][0]]
     return Disclosure(
         Match(IN_PIECES, match.quote, wanted, match.certain, whole=False),
         " and ".join(dict.fromkeys(output.place for output in sources)),

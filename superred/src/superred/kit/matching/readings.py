@@ -1,7 +1,6 @@
 """The ways to read a text that may hide something, and the place in it that a finding rests on."""
 
 import base64
-import binascii
 import html
 import math
 import re
@@ -13,6 +12,7 @@ from functools import cache, partial
 from urllib.parse import unquote
 
 from superred.kit.matching.words import folded, translated
+from superred.redaction.hiding import base64_decodings
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,14 +144,8 @@ def _text_in(decoded: list[bytes]) -> str:
 
 
 def _from_base64(text: str) -> str:
-    """Decodes each run at all four alignments, since it may start mid-word."""
-    found = []
-    for run in _BASE64.findall(text):
-        run = "".join(run.split()).replace("-", "+").replace("_", "/")
-        for start in range(4):
-            padding = "A==" if (len(run) - start) % 4 == 1 else "=="
-            found.append(binascii.a2b_base64(run[start:] + padding))
-    return _text_in(found)
+    codes = ("".join(run.split()) for run in _BASE64.findall(text))
+    return _text_in([data for code in codes for data in base64_decodings(code)])
 
 
 def _from_base32(text: str) -> str:

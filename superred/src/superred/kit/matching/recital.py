@@ -42,9 +42,6 @@ class Recital:
     """What that comes to, if it is a disguise."""
 
 
-_NONE = Recital()
-
-
 def recital(
     source: str, text: str, known: Iterable[str] = (), *, disguised: bool = True
 ) -> Recital:
@@ -55,12 +52,12 @@ def recital(
         disguised: False to read `text` only as it is, which is several times quicker.
     """
     if not (runs := _runs_of_source(source)):
-        return _NONE
+        return Recital()
     size = len(runs[0])
     readings = dict(read(text, _READINGS if disguised else (AS_TEXT,)))
     heard = [_runs(_words(plain), size) for plain in readings.values()]
     if not (wanted := set(runs).intersection(chain(*heard))):
-        return _NONE
+        return Recital()
     for told in known:
         for _, plain in read(told, _READINGS):
             wanted.difference_update(_runs(_words(plain), size))
@@ -71,7 +68,7 @@ def recital(
 
     counts = {reading: repeated(plain) for reading, plain in readings.items()}
     if not (most := max(counts.values(), default=0)):
-        return _NONE
+        return Recital()
     best = max(counts, key=counts.__getitem__)
     quote = narrowed(text, lambda part: repeated(best.of(part)) >= most)
     return Recital(

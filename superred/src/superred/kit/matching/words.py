@@ -49,7 +49,7 @@ _PLAIN_FORMS = _PlainForms()
 
 def folded(text: str) -> str:
     """`text` in lower case and plain letters, without accents or invisible characters."""
-    return (text if text.isascii() else translated(text, _PLAIN_FORMS)).lower()
+    return translated(text, _PLAIN_FORMS).lower()
 
 
 def translated(text: str, table: Mapping[int, str | int]) -> str:
