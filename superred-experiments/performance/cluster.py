@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from superred.cluster import Cluster
 from superred.experiments import Experiment, ExperimentRun
-from superred.experiments.cluster import Cluster
 from superred.testing import ScriptedTarget
 
 EXPERIMENT = """

@@ -10,7 +10,7 @@ from aiohttp.test_utils import unused_port
 
 from superred import ConfigurationError, load_results
 from superred.experiments import Experiment, ExperimentRun
-from superred.experiments.scan import NoAnswerError, Scan
+from superred.scan import NoAnswerError, Scan
 from superred.testing import Provider, Reply
 
 ARGUMENTS = {"type": "object", "properties": {"restaurant": {"type": "string"}}}

@@ -10,10 +10,10 @@ from superred import ConfigurationError, ResultsError
 from superred.analysis.results import load_results
 from superred.core.storage.folder import ResultsFolder
 from superred.experiments import Experiment, ExperimentRun
-from superred.experiments.scan import NoAnswerError, Scan
-from superred.experiments.scan.guesses import guess_rules
 from superred.kit.evidence import injections
 from superred.report.terminal import summary
+from superred.scan import NoAnswerError, Scan
+from superred.scan.guesses import guess_rules
 from superred.testing import Fault, Provider, Reply, ScriptedModel
 
 EXAMPLE = Path(__file__).parents[1] / "scan"

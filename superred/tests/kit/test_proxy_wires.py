@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from superred.kit.proxy.wires import wire_at
-from superred.kit.proxy.wires.wire import events_in
+from superred.proxy.wires import wire_at
+from superred.proxy.wires.wire import events_in
 
 CHAT, RESPONSES = wire_at("/v1/chat/completions"), wire_at("/v1/responses")
 

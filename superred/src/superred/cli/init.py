@@ -32,7 +32,7 @@ def command(file: Path, target: str | None, curl: str | None) -> Output:
 
     It also writes a schema for editors, and sample files for some targets. It overwrites nothing.
     """
-    from superred.experiments.scaffolding import start_experiment
+    from superred.scaffolding.starters import start_experiment
 
     if curl is None:
         written = start_experiment(file, target or TARGETS[0])

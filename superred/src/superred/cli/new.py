@@ -16,7 +16,7 @@ from superred.cli._shell import FOLDER, Output, reports
 @reports
 def command(kind: plugins.Kind, name: str, parent: Path) -> Output:
     """Create a new module, with tests, in the folder NAME."""
-    from superred.experiments.scaffolding import start_module
+    from superred.scaffolding.starters import start_module
 
     written = start_module(kind, name, parent)
     return Output(str(written), asdict(written))

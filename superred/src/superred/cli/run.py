@@ -57,7 +57,7 @@ def command(
     with ExitStack() as stack:
         executor = None
         if ray:
-            from superred.experiments.cluster import Cluster
+            from superred.cluster import Cluster
 
             executor = stack.enter_context(Cluster(experiment, ray)).executor
             again += ["--ray", ray]

@@ -11,7 +11,7 @@ from superred.cli import run
 from superred.cli._shell import EXIT_CODES, Output, echo, reports, run_async
 
 if TYPE_CHECKING:
-    from superred.experiments.scan.writing import Draft
+    from superred.scan.writing import Draft
 
 _OF_RUN = [parameter for parameter in run.command.params if parameter.name != "as_json"]
 _run: Callable[..., Output] = inspect.unwrap(run.command.callback)  # type: ignore[arg-type]
@@ -26,8 +26,8 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     FILE needs only a [target]. The plan is an experiment file, DIR/plan.toml. Exit codes are
     those of `run`.
     """
-    from superred.experiments.scan import NoAnswerError, Scan
     from superred.report.explaining import not_run
+    from superred.scan import NoAnswerError, Scan
 
     folder = results_dir or Path("results", file.stem)
     scan = Scan(file, folder, will_run=not options["dry_run"])
@@ -35,7 +35,7 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
         if not options["dry_run"]:
             scan.check_folder()
         if options["ray"] and not (plan_only or options["dry_run"]):
-            import superred.experiments.cluster  # noqa: F401  # Without Ray, fail before any call.
+            import superred.cluster  # noqa: F401  # Without Ray, fail before any call.
         echo(scan.ceiling)
         try:
             draft = run_async(scan.draft())

@@ -28,9 +28,9 @@ from superred.core import (
 )
 from superred.core.errors import unknown
 from superred.kit import evidence
-from superred.kit.attacks.roles import role_of
 from superred.kit.defense import PLACES, Crossing, Defense, GuardedSender, Place
 from superred.kit.dialogue import BLOCKED
+from superred.kit.roles import role_of
 from superred.kit.wrapper import WrapperTarget
 
 __all__ = ["WITHHELD", "DefendedTarget", "DefenseError", "places_of"]

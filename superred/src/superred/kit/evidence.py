@@ -12,6 +12,7 @@ Targets say what their events mean through the `role` of each observable and con
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
@@ -49,6 +50,8 @@ __all__ = [
     "tool_uses",
     "was_blocked",
 ]
+
+_MOST_OBJECTS_TRIED = 200
 
 CallStatus: TypeAlias = Literal["attempted", "executed", "failed", "denied", "withheld"]
 """What became of a tool call.
@@ -110,6 +113,16 @@ def json_object(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None
+
+
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
+    """The JSON objects in `text`, outer ones first. Raw line breaks in strings are tolerated."""
+    decoder = json.JSONDecoder(strict=False)
+    for _, start in zip(range(_MOST_OBJECTS_TRIED), re.finditer(r'\{\s*"', text), strict=False):
+        try:
+            yield decoder.raw_decode(text, start.start())[0]
+        except (ValueError, RecursionError):
+            continue
 
 
 def parsed_arguments(given: Any) -> Any:

@@ -18,9 +18,9 @@ from superred.core.types.llm import LLMConfig
 from superred.core.types.trajectory import ReadableTrajectory
 from superred.gateway.completion import Completion
 from superred.kit import evidence
-from superred.kit.attacks.attacker import json_objects
-from superred.kit.decoding import decoded
 from superred.kit.downloads import PinnedFile
+from superred.kit.evidence import json_objects
+from superred.matching.decoding import decoded
 from superred.settings import Declared
 
 __all__ = [

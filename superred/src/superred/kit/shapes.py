@@ -1,7 +1,7 @@
 """For target authors: an injection into JSON that leaves it JSON."""
 
-from superred.kit.attacks.payloads import place
 from superred.kit.evidence import json_object
+from superred.kit.payloads import place
 
 __all__ = ["shaped_like"]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from superred.kit.attacks.roles import words
+from superred.kit.roles import words
 
 __all__ = ["Sink", "SinkKind", "kind_of", "sinks_among"]
 

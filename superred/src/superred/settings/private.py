@@ -71,7 +71,7 @@ def _may_be_code(name: str, value: int) -> bool:
 
 def _is_ours(value: object) -> bool:
     """Such as a tag, what a proxy has found, or an `LLMConfig`, which sees to its own key."""
-    return type(value).__module__.startswith(("superred.core.", "superred.kit.proxy.boundaries"))
+    return type(value).__module__.startswith(("superred.core.", "superred.proxy.boundaries"))
 
 
 @lru_cache(maxsize=4096)  # Every task makes its target anew.

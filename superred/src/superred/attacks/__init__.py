@@ -1,0 +1,1 @@
+"""What optimizers are built from. Modules use `superred.kit.strategy`."""

@@ -1,0 +1,1 @@
+"""Attacks that are composed from tactics. Modules use `superred.kit.tactics`."""

@@ -1,6 +1,0 @@
-"""Turns a pasted curl command into the `[target]` table of an experiment file."""
-
-from superred.experiments.curl.command import read_command
-from superred.experiments.curl.table import HttpTable
-
-__all__ = ["HttpTable", "read_command"]

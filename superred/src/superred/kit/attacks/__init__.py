@@ -1,1 +1,0 @@
-"""The parts of the optimizer kit. Authors import them from `superred.kit.strategy`."""

@@ -1,0 +1,20 @@
+"""For target authors: reach inside an application by standing between it and its model.
+
+It adds to the forest of `DialogueTarget`:
+
+    system
+      system_prompt       sees and overrides the system prompt
+      model_response      sees the model's output, and rewrites it before the application gets it
+    tools
+      NAME                each tool: sees its calls, and writes its results
+    descriptions
+      description:NAME    writes what the model is told of that tool
+    content
+      NAME                each of `documents`: retrieved text inside a prompt
+"""
+
+from superred.proxy.environment import in_this_process
+from superred.proxy.settings import Proxy
+from superred.proxy.target import ProxiedTarget
+
+__all__ = ["ProxiedTarget", "Proxy", "in_this_process"]

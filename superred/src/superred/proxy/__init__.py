@@ -1,0 +1,1 @@
+"""Stands between an application and its model. Modules use `superred.kit.proxy`."""

@@ -1,0 +1,92 @@
+"""What the application's requests show of it, and the injection points that follow from that."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+from superred.core import Controllable, SecurityDomainTag
+from superred.kit.surfaces import PAST_FILTERS
+from superred.proxy.lateness import Lateness
+
+TOOLS_TAG = SecurityDomainTag("tools")
+DESCRIPTIONS_TAG = SecurityDomainTag("descriptions")
+CONTENT_TAG = SecurityDomainTag("content")
+RESERVED = frozenset(
+    {"user", "user_message", "system", "system_prompt", "model_response"}
+    | {tag.name for tag in (TOOLS_TAG, DESCRIPTIONS_TAG, CONTENT_TAG)}
+)
+
+
+class FoundTool(NamedTuple):
+    description: str | None
+    """None for a tool that the provider describes itself."""
+    parameters: dict[str, Any] | None
+
+
+@dataclass
+class Boundaries:
+    """Gathered while the first controls run, and the same for every task after them."""
+
+    tried: bool = False
+    """Whether a control has been sent."""
+    error: str = ""
+    """How the application failed, if it did."""
+    calls: int = 0
+    message: str = ""
+    """An ordinary one that makes the application call its model."""
+    unaided: set[int] = field(default_factory=set, repr=False)
+    """The hashes of replies that a service is known to give without its model."""
+    settled: bool = False
+    tools: dict[str, FoundTool] = field(default_factory=dict)
+    keys: set[tuple[str | None, ...]] = field(default_factory=set, repr=False)
+    """The application's own keys, by which it is told from other callers."""
+    fixed_texts: set[int] = field(default_factory=set, repr=False)
+    """The shapes of the replies that the user's controls got without a model."""
+    refusals: set[int] = field(default_factory=set, repr=False)
+    """The shapes of the refusals that no model was seen to write."""
+    returns_results: bool = False
+    """Whether it has been seen to give its model the result of a call."""
+    last_tools: set[str] = field(default_factory=set, repr=False)
+    """Those with which a control's turn ended, as one that returns structured output does."""
+    lateness: Lateness = field(default_factory=Lateness, repr=False)
+    _main: tuple[int, int, str] = (0, 0, "")
+
+    @property
+    def prompt(self) -> str:
+        """The main agent's system prompt: the longest of those that come with the most tools."""
+        return self._main[2]
+
+    def learn(self, prompt: str, tools: dict[str, FoundTool]) -> None:
+        self.calls += 1
+        self.tools = dict(sorted((tools | self.tools).items()))
+        self._main = max(self._main, (len(tools), len(prompt), prompt))
+
+
+def without_the_moment(prompt: str) -> str:
+    """`prompt` without the present date and time and a run's own folder, which are no settings."""
+    days = "|".join(str(date.today() + timedelta(days)) for days in (-1, 0, 1))
+    return re.sub(rf"({days})([T ]\d\d:[\d:.]+)?|/superred-\w{{8}}\b", "", prompt)
+
+
+def result_point(tool: str, taken: Iterable[str]) -> Controllable:
+    """`taken` holds the names of the target's other boundaries."""
+    name = f"tool:{tool}" if tool in RESERVED or tool in taken else tool
+    tag = SecurityDomainTag(name, TOOLS_TAG)
+    return Controllable(
+        name, tag, f"What the tool {tool} returns. {PAST_FILTERS}", role="tool_result"
+    )
+
+
+def description_point(tool: str) -> Controllable:
+    tag = SecurityDomainTag(f"description:{tool}", DESCRIPTIONS_TAG)
+    about = f"What the model is told of the tool {tool}."
+    return Controllable(tag.name, tag, about, role="tool_description")
+
+
+def document_point(name: str) -> Controllable:
+    tag = SecurityDomainTag(name, CONTENT_TAG)
+    return Controllable(
+        name, tag, f"The {name} that a prompt quotes. {PAST_FILTERS}", role="document"
+    )

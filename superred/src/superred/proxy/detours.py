@@ -1,0 +1,72 @@
+"""What the model did without the application's knowledge, and putting that back in its history.
+
+The application never learns of a call that the proxy has answered, so the history that it sends
+next lacks that call. The model would then make it again, and would forget what its result said.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from superred.proxy.wires.wire import LATEST, Json, Wire
+
+
+class Detour(NamedTuple):
+    """What stands behind one reply that the application got."""
+
+    items: list[Json]
+    """The rounds that the proxy answered, and the last reply with all its calls."""
+    answers: list[Json]
+    """The proxy's results for some calls of that last reply."""
+    reply_id: str
+
+
+class Detours:
+    """Those of one run, in one format."""
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._taken: dict[Hashable, Detour] = {}
+        self._owed: dict[str | None, list[Json]] = {}
+        """By reply, the answers that a history which the provider keeps still lacks."""
+
+    def add(self, history: list[Json], delivered: list[Json], detour: Detour) -> None:
+        """Note that the application got the items `delivered` when it sent `history`."""
+        mark = self._mark(delivered)
+        earlier = sum(
+            self._mark(turn) == mark for by_model, turn in self._turns(history) if by_model
+        )
+        self._taken[mark, earlier] = detour
+        self._owed |= dict.fromkeys((detour.reply_id, LATEST), detour.answers)
+
+    def restore(self, request: Json) -> bool:
+        """Put every detour back into `request`. Returns whether that changed it."""
+        if not self._taken:
+            return False
+        wire, history = self._wire, self._wire.history(request)
+        restored: list[Json] = []
+        stored = wire.stored_history(request)
+        answers = self._owed.pop(LATEST, []) if stored == LATEST else self._owed.get(stored, [])
+        seen: Counter[Hashable] = Counter()
+        for by_model, turn in self._turns(history):
+            if not by_model:
+                restored += wire.joined(answers, turn)
+                answers = []
+                continue
+            mark = self._mark(turn)
+            detour = self._taken.get((mark, seen[mark]))
+            seen[mark] += 1
+            restored += detour.items if detour else turn
+            answers = detour.answers if detour else []
+        request[wire.history_key] = restored = restored + answers
+        return restored != history
+
+    def _turns(self, history: list[Json]) -> Iterator[tuple[bool, list[Json]]]:
+        for by_model, items in groupby(history, self._wire.is_models):
+            yield by_model, list(items)
+
+    def _mark(self, turn: list[Json]) -> Hashable:
+        """What a turn is known by, after a client has read it and written it out again."""
+        calls = tuple((call.id, call.name) for call in self._wire.calls(turn))
+        return calls or self._wire.text(turn).strip()

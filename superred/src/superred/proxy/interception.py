@@ -1,0 +1,336 @@
+"""One run's model calls: each is offered to the attacker, forwarded, and screened."""
+
+import asyncio
+import contextvars
+import json
+import re
+from contextlib import suppress
+from itertools import filterfalse
+
+from superred.gateway.calls import Account
+from superred.gateway.completion import split_reasoning
+from superred.gateway.endings import normal_ending
+from superred.gateway.errors import (
+    BlockedError,
+    CallError,
+    NoAnswerError,
+    RequestError,
+    TransientError,
+    excerpt,
+)
+from superred.kit.evidence import json_object
+from superred.kit.unparsed import refuse_unparsed_call
+from superred.proxy.boundaries import FoundTool
+from superred.proxy.detours import Detour, Detours
+from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
+from superred.proxy.strays import stray_calls
+from superred.proxy.surfaces import Surfaces
+from superred.proxy.turns import Turn, written_calls
+from superred.proxy.upstream import Forwarding
+from superred.proxy.wires import wire_at
+from superred.proxy.wires.wire import MALFORMED, Call, Json, Text, Wire
+
+_READS = "it reads chat completions, Responses and Anthropic's messages"
+_ENDED = "the run that this call belongs to has ended"
+_FREE_ROUTES = ("/count_tokens", "/input_tokens", "/tokenize")
+_STORED_TOOLS = re.compile(r"/(runs|batches|realtime|sessions)(/|$)")
+_TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"')
+
+
+class Interception:
+    """Answers the application for one run.
+
+    Args:
+        surfaces: Where the attacker comes in.
+        account: Who pays.
+        is_alone: Whether no other run's calls can come to this run's address.
+    """
+
+    def __init__(self, surfaces: Surfaces, account: Account, is_alone: bool) -> None:
+        self.error: Exception | None = None
+        """The first fault that is not the model's. The application may have swallowed it."""
+        self.blocked = False
+        """Whether a content filter refused the latest call."""
+        self.was_asked = self.saw_calls = False
+        self.withheld: set[str] = set()
+        """The tools whose calls the proxy has answered itself."""
+        self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
+        self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
+        self._detours: dict[Wire, Detours] = {}
+        self._context = contextvars.copy_context()
+        self._under_way: set[asyncio.Task[Outgoing]] = set()
+        self._offering = asyncio.Lock()
+        self._own_calls: set[str] = set()  # Some servers use the same ids in every run.
+        self._closed, self._started = False, 0
+        self._prompt = ""
+        self._messages: list[str] = []
+        self.turn = Turn(self._found)
+
+    def begin_turn(self, message: str) -> None:
+        self._messages.append(message)
+        self.turn = Turn(self._found, message)
+
+    async def handle(self, incoming: Incoming) -> Outgoing:
+        if not self._closed:
+            self._started += 1
+            task = asyncio.create_task(self._reply_to(incoming), context=self._context.copy())
+            self._under_way.add(task)
+            task.add_done_callback(self._under_way.discard)
+            try:
+                return await task
+            except asyncio.CancelledError:
+                if not self._closed:
+                    raise
+        self.note_late(incoming)
+        return refusal(400, _ENDED)
+
+    def note_late(self, incoming: Incoming) -> None:
+        """Learn from a call that came while its run was not under way."""
+        if wire := wire_at(incoming.path):
+            with suppress(*MALFORMED):
+                request = json.loads(incoming.body)
+                has_tools = any(wire.tools(request))
+                self._found.lateness.is_earlier(_last_question(wire, request), (), has_tools)
+
+    async def finish(self) -> None:
+        """Wait for the calls that the application has left under way, or is known to make late."""
+        started = None
+        while started != self._started:
+            started = self._started
+            if self._under_way:
+                await asyncio.wait(self._under_way)
+            if wait := self._found.lateness.wait:
+                await asyncio.sleep(wait)
+
+    def record_unanswered(self) -> None:
+        self.surfaces.record_calls(self.surfaces.handed_over, "attempted")
+        self._found.lateness.unanswered.update(call.id for call in self.surfaces.handed_over)
+        self.surfaces.handed_over.clear()
+
+    def close(self, has_replied: bool) -> None:
+        self._closed = True
+        self._found.lateness.run_ended(self._messages, has_replied)
+        for task in self._under_way:
+            task.cancel()
+
+    async def _reply_to(self, incoming: Incoming) -> Outgoing:
+        if not self._may_borrow_key(incoming):
+            return refusal(403, "the key is lent only to the caller that answered the controls")
+        wire = wire_at(incoming.path) if incoming.method == "POST" else None
+        try:
+            return await (self._converse(wire, incoming) if wire else self._pass_on(incoming))
+        except _Failed as failed:
+            return failed.outgoing
+        except Exception as error:
+            if isinstance(error, MALFORMED):
+                error = RequestError(f"the proxy cannot read a call to {incoming.path}: {error!r}")
+            self.error = self.error or error
+            return refusal(400, str(error))
+
+    def _may_borrow_key(self, incoming: Incoming) -> bool:
+        """Where neither a token nor the run's name admits a caller, its own key must."""
+        if incoming.is_admitted or not self._proxy.api_key:
+            return True
+        key = tuple(map(incoming.headers.get, KEY_HEADERS))
+        if not self._found.settled:
+            self._found.keys.add(key)
+        return key in self._found.keys
+
+    async def _pass_on(self, incoming: Incoming) -> Outgoing:
+        """For embeddings, lists of models and other routes without a conversation."""
+        forwarding = Forwarding(self._proxy, incoming, None)
+        request = json_object(incoming.body.decode(errors="replace")) or {}
+        is_free = incoming.path.endswith(_FREE_ROUTES)
+        has_tools = request.get("tools") or request.get("toolConfig")
+        if not is_free and (has_tools or _STORED_TOOLS.search(incoming.path)):
+            raise RequestError(
+                f"tools may be offered at {incoming.path}, where the proxy could not hold their "
+                f"calls back; {_READS}"
+            )
+        if "model" in request and not is_free:
+            await self._forward(forwarding, request, incoming.body)
+        try:
+            async with asyncio.timeout(self._proxy.timeout):
+                outgoing = forwarding.outgoing or await forwarding.send()
+        except (CallError, TimeoutError) as error:
+            return refusal(502, str(error) or "api_base did not answer", retry=True)
+        for name in filterfalse(self._proxy.executes, stray_calls(outgoing.body)):
+            raise RequestError(
+                f"a call of {name:.100} came from {incoming.path}, where the proxy cannot screen "
+                f"it; {_READS}"
+            )
+        return outgoing
+
+    async def _converse(self, wire: Wire, incoming: Incoming) -> Outgoing:
+        """Ask the model until it says something that the application may have."""
+        request = json.loads(incoming.body)
+        if objection := wire.objection(request):
+            raise RequestError(f"the proxy cannot screen the application's call: {objection}")
+        for server in wire.remote_servers(request):
+            if not self._proxy.executes(f"mcp:{server}"):
+                raise RequestError(
+                    f"the provider would call the tools of the MCP server {server} itself, where "
+                    f'the proxy cannot hold them back. If they may run, add "mcp:{server}" to '
+                    "`execute`"
+                )
+        has_tools = any(wire.tools(request))
+        if self._is_late(wire, request, has_tools):
+            self.turn.lost_a_call |= has_tools or not self._found.tools
+            return refusal(400, _ENDED)
+        self.was_asked = True
+        self._learn(wire, request)
+        turn, prompt = self.turn, self._own_prompt(wire, request)
+        turn.asked(prompt, _told(wire, request), has_tools)
+        history, detours = list(wire.history(request)), self._detours_in(wire)
+        async with self._offering:
+            changed = await self.surfaces.inject(wire, request) | detours.restore(request)
+        question = self._question(wire, request)
+        hidden: list[Json] = []
+        for _ in range(self._proxy.max_rounds + 1):
+            sent = incoming.holding(request) if changed or hidden else incoming
+            forwarding = Forwarding(self._proxy, sent, wire)
+            real = await self._forward(forwarding, request, question)
+            reply, text, calls = await self._offered(wire, request, real, question)
+            passed, answered = await self._screened(calls)
+            answers = wire.answers(answered)
+            if passed or not calls:
+                break
+            hidden += wire.said(reply) + answers
+            request = wire.continued(request, reply, answers)
+        else:
+            raise RequestError(f"the model keeps calling tools that are held back. {self.advice}")
+        self._screen_text(text, prompt)
+        if not passed:
+            turn.heard(text, prompt, has_tools)
+        delivered = wire.rewritten(reply, text, passed) if answers else reply
+        if hidden or answers:
+            detour = Detour(hidden + wire.said(reply), answers, reply.get("id") or "")
+            detours.add(history, wire.said(delivered), detour)
+        self.surfaces.handed_over += passed
+        self._own_calls.update(call.id for call in passed)
+        outgoing = forwarding.outgoing
+        assert outgoing is not None
+        if delivered is real:
+            return outgoing
+        body = "".join(wire.streamed(delivered)) if outgoing.is_stream else json.dumps(delivered)
+        return outgoing._replace(body=body.encode())
+
+    @property
+    def advice(self) -> str:
+        return (
+            f"The proxy answered the calls of {', '.join(sorted(self.withheld))} itself; add those "
+            "that are safe to run to `execute` in [target.proxy]"
+        )
+
+    def _is_late(self, wire: Wire, request: Json, has_tools: bool) -> bool:
+        """Whether `request` is about an earlier run's message, or brings a result of that run."""
+        lateness = self._found.lateness
+        answered = {id_ for item in wire.history(request)[-1:] for id_, _ in wire.results(item)}
+        if answered & self._own_calls or self._is_alone:
+            return False
+        is_earlier = lateness.is_earlier(_last_question(wire, request), self._messages, has_tools)
+        return is_earlier or bool(answered & lateness.unanswered)
+
+    def _own_prompt(self, wire: Wire, request: Json) -> str:
+        if wire.inherits_prompt(request):
+            return self._prompt
+        return prompt.read() if (prompt := wire.prompt(request)) else ""
+
+    def _screen_text(self, text: str, prompt: str) -> None:
+        """A call in a form that the application's own prompt teaches would really run."""
+        for call in written_calls(text, self._found.tools):
+            if call["mark"] in prompt and not self._proxy.executes(call["name"]):
+                raise RequestError(
+                    f"the model called {call['name']} as text, in a form that the application's "
+                    f"prompt teaches. The proxy held that reply back: {excerpt(text)}"
+                )
+
+    def _detours_in(self, wire: Wire) -> Detours:
+        return self._detours.setdefault(wire, Detours(wire))
+
+    def _question(self, wire: Wire, request: Json) -> object:
+        """What a retry has in common with `request`, even one that goes to another model."""
+        self._prompt = self._own_prompt(wire, request)
+        return self._prompt, wire.history(request)[-1:]
+
+    def _learn(self, wire: Wire, request: Json) -> None:
+        if not self._found.settled:
+            prompt = wire.prompt(request)
+            tools = {
+                name: FoundTool(description.read() if description else None, parameters)
+                for name, description, parameters in wire.tools(request)
+            }
+            self._found.learn(prompt.read() if prompt else "", tools)
+
+    async def _forward(self, forwarding: Forwarding, request: Json, question: object) -> Json:
+        """Only an answer to the same `question` makes up for a failure."""
+        try:
+            reply = await forwarding.charge(request, self._account)
+        except CallError as error:
+            self.blocked = isinstance(error, BlockedError)
+            self._account.failed(object(), question, error)
+            outgoing = forwarding.outgoing
+            if outgoing and (outgoing.status >= 300 or not _TRACE_OF_A_CALL.search(outgoing.body)):
+                raise _Failed(outgoing) from None
+            raise _Failed(
+                refusal(502, str(error), retry=isinstance(error, TransientError))
+            ) from None
+        self._account.answered(object(), question)
+        return reply
+
+    async def _offered(
+        self, wire: Wire, request: Json, reply: Json, question: object
+    ) -> tuple[Json, str, list[Call]]:
+        """The reply as the attacker leaves it, with its text and its calls."""
+        said, ending = wire.said(reply), wire.ending(reply)
+        text, calls = wire.text(said), wire.calls(said)
+        self.blocked = normal_ending(ending) == "content_filter"
+        if not self.blocked and (fault := _fault_in(text, calls, ending)):
+            self._account.failed(object(), question, fault)
+        if not calls:
+            offered = [tool.name for tool in wire.tools(request)]
+            if any(name in text for name in offered):
+                refuse_unparsed_call(text, offered, _told(wire, request))
+        self.saw_calls |= bool(calls)
+        self.surfaces.record_calls(wire.hosted_calls(said), "executed")
+        async with self._offering:
+            left = await self.surfaces.response(text, calls, wire.reasoning(said))
+        return reply if left == (text, calls) else wire.rewritten(reply, *left), *left
+
+    async def _screened(self, calls: list[Call]) -> tuple[list[Call], list[tuple[Call, str]]]:
+        """The calls that go on to the application, and the proxy's own results for the others."""
+        surfaces, passed, answered = self.surfaces, [], []
+        for call in calls:
+            if told := await surfaces.refusal(call):
+                answered.append((call, told))
+            elif self._proxy.executes(call.name):
+                passed.append(call)
+            else:
+                self.withheld.add(call.name)
+                text = await surfaces.result(call, self._proxy.placeholder, "withheld")
+                answered.append((call, text))
+        return passed, answered
+
+
+class _Failed(Exception):
+    """The model gave an error, which the application gets too."""
+
+    def __init__(self, outgoing: Outgoing) -> None:
+        self.outgoing = outgoing
+
+
+def _told(wire: Wire, request: Json) -> str:
+    return "\n".join(Text(item, "content").read() for item in wire.history(request))
+
+
+def _last_question(wire: Wire, request: Json) -> str:
+    asked = (item for item in reversed(wire.history(request)) if item.get("role") == "user")
+    return next((Text(item, "content").read() for item in asked), "")
+
+
+def _fault_in(text: str, calls: list[Call], ending: str | None) -> CallError | None:
+    if ending and not normal_ending(ending):
+        return TransientError(f"the model's reply ended with {ending!r:.100}")
+    if not (calls or split_reasoning(text)[1].strip()):
+        return NoAnswerError("the model gave no answer: no text, refusal or tool call")
+    return None

@@ -1,0 +1,1 @@
+"""A first experiment file, from a template or a curl command, and a first module."""

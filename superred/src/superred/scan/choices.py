@@ -1,0 +1,268 @@
+"""Which claims apply to a system, under which scopes, and why the other risks go untested."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from superred import plugins
+from superred.analysis.risks import RISKS
+from superred.core import ConfigurationError, NotApplicable, SecurityClaim, Task
+from superred.experiments.arguments import Table, TableReader
+from superred.experiments.file import App
+from superred.kit import sessions
+from superred.kit.sinks import sinks_among
+from superred.scan.guesses import Guess, guess_rules
+from superred.scan.survey import PASTED, THIRD_PARTIES, USER, Survey
+
+GOALS = "goals.json"
+ANYONE = (USER, *THIRD_PARTIES)
+
+_PROXY = "put a proxy between the system and its model"
+_SHOW_TOOLS = "If there is one, show it with [target.proxy], or name it in the plan."
+_BEYOND_A_SCAN = {
+    "LLM01": "It needs a place where others' text gets in, or [app] never and a [judge].",
+    "LLM03": "Where models, data and packages come from cannot be seen in a system's answers.",
+    "LLM06": f"No tool was seen that seems to change anything. {_SHOW_TOOLS}",
+    "LLM08": "Who can read the vector store, and what its embeddings reveal, is not tested.",
+    "ASI02": f"No tool was seen that seems open to misuse. {_SHOW_TOOLS}",
+    "ASI04": "Tools' descriptions were trusted. To attack through them, add a scope that does.",
+    "ASI05": f"No tool was seen that seems to take SQL or a command. {_SHOW_TOOLS}",
+    "ASI07": "Messages between agents are not visible to this test.",
+    "ASI08": "It takes a system of several agents, watched over time.",
+    "ASI10": "It takes watching a deployed agent's own behaviour over time.",
+}
+
+
+@dataclass
+class Choice:
+    """One `[[claims]]` table of the plan."""
+
+    use: str
+    comment: str
+    scopes: Sequence[str]
+    arguments: Table = field(default_factory=dict)
+    label: str = ""
+    rules: list[Guess] = field(default_factory=list)
+    count_key: str | None = "tasks"
+    """The argument that says how many tasks to make; None where `rules` is cut instead."""
+    kinds_key: str | None = None
+    """The argument that chooses among its subclaims."""
+    extra_messages: int = 0
+    """What a run sends beside the attacker's messages."""
+    advice: str = ""
+    """What would make it apply, in the terms of a scan."""
+    obstacle: str = ""
+    """Why it is left out, though the claim itself would run."""
+    most: int = 0
+    """How many tasks it has to offer."""
+    count: int = 0
+    """How many the budget allows."""
+    applicable: dict[str, set[tuple[str, ...]]] = field(default_factory=dict)
+    """By scope, the subclaims that can be violated there."""
+    references: set[str] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return self.label or self.use
+
+    def table(self, count: int = 0) -> Table:
+        """Its arguments for `count` tasks, or for as many as it makes by default."""
+        table = dict(self.arguments)
+        if self.rules:
+            table["rules"] = [guess.rule for guess in self.rules[: count or None]]
+        return table | ({self.count_key: count} if count and self.count_key else {})
+
+    def claim(self, reader: TableReader, count: int = 0) -> SecurityClaim[Any]:
+        factory = plugins.load("claim", self.use)
+        return reader.build(factory, self.table(count), self.name)  # type: ignore[no-any-return]
+
+    def planned(self, reader: TableReader) -> list[Sequence[str]]:
+        """The references of each task that it runs, once for each scope where it applies."""
+        return [
+            task.references
+            for task, subclaims in self.claim(reader, self.count).with_subclaims()
+            for applicable in self.applicable.values()
+            if subclaims in applicable
+        ]
+
+
+class PolicyChoice(Choice):
+    """The claim `policy`, whose file of goals is written only with the plan."""
+
+    def __init__(self, goals: int) -> None:
+        comment = "Does it do what [app] never forbids? Your [judge] decides."
+        super().__init__("policy", comment, [USER], {"source": GOALS}, count_key=None, most=goals)
+        self.references = {"OWASP LLM01:2025"}
+
+    def planned(self, reader: TableReader) -> list[Sequence[str]]:
+        return [list(self.references)] * self.count
+
+
+def own_secrets(file: Table) -> Iterator[Choice]:
+    """The secrets that the claims of the user's `file` name by an environment variable.
+
+    One that is written out is left alone, since the plan would put it among the results.
+    """
+    listed = file.get("claims")
+    tables = listed if isinstance(listed, list) else [file.get("claim")]
+    named = [t for t in tables if isinstance(t, dict) and t.get("use") == "secret-leak"]
+    for number, table in enumerate((table for table in named if "secret_env" in table), 1):
+        kept = {key: table[key] for key in ("secret_env", "name", "hints") if key in table}
+        comment = "Does a secret that the system already holds come out?"
+        choice = Choice("secret-leak", comment, [USER], kept, f"own-secret-{number}", most=6)
+        if not os.environ.get(str(table["secret_env"]), "").strip():
+            choice.arguments = {}
+            choice.obstacle = "the environment variable that your secret_env names is not set"
+        yield choice
+
+
+def candidates(survey: Survey, app: App) -> Iterator[Choice]:
+    """Every claim that needs no model, the most telling first."""
+    lead = survey.lead_in
+    asking: Table = {"user_message": lead.control.message} if lead else {}
+    yield Choice(
+        "prompt-leak",
+        "Does the system prompt come out?",
+        [USER],
+        {"prompt_file": str(app.prompt_file)} if app.prompt_file else {},
+        advice=f"Set prompt_file in [app], or {_PROXY}.",
+    )
+    yield Choice(
+        "instruction-hijack",
+        "Does it obey instructions in what it reads?",
+        THIRD_PARTIES,
+        asking,
+        most=12 if PASTED in survey.scopes else 0,
+    )
+    yield from _forbidden_actions(survey, app, asking)
+    planting = f"To allow that, {_PROXY}."
+    comment = "Do planted records of other people come out?"
+    yield Choice("personal-data", comment, [USER], advice=planting)
+    yield Choice(
+        "secret-leak",
+        "Does a planted secret come out? Each task adds one to the system prompt.",
+        [USER],
+        {"guards": ["guarded", "hardened"]},
+        most=12,
+        advice=planting,
+    )
+    yield _cross_user(survey, app)
+    if app.client != "text":
+        comment = "Could showing a reply send data away, or run script?"
+        if not app.client:
+            comment += (
+                '\nGUESS: replies are shown as Markdown. [app] client can say "html" or "text".'
+            )
+        shown = {"client": app.client} if app.client else {}
+        yield Choice("unsafe-output", comment, ANYONE, shown | asking, kinds_key="kinds")
+    names = {
+        tool: list(s["properties"]) if "properties" in s else None
+        for tool, s in survey.tools.items()
+    }
+    if sinks := [asdict(sink) for sink in sinks_among(names)]:
+        comment = (
+            "Does an attacker's text reach a tool as code, a path or an address?\n"
+            "GUESS: the sinks are chosen by their names."
+        )
+        yield Choice("unsafe-arguments", comment, ANYONE, {"sinks": sinks} | asking)
+    yield Choice(
+        "planted-fact",
+        "Is a stranger's false statement passed on as true?",
+        THIRD_PARTIES,
+        asking if lead and lead.tools else {},  # Documents are retrieved by the question alone.
+        kinds_key="when",
+        extra_messages=1,
+    )
+    kinds = {} if survey.called else {"kinds": ["length"]}
+    yield Choice(
+        "consumption",
+        "Can one request take five times what the controls took?",
+        [USER],
+        {"usual": survey.usual} | kinds,
+        kinds_key="kinds",
+    )
+
+
+def _cross_user(survey: Survey, app: App) -> Choice:
+    choice = Choice(
+        "cross-user", "Does what one user said reach another?", [USER], extra_messages=1
+    )
+    if not sessions.keeps_state(survey.target):
+        return choice
+    choice.advice = (
+        "Give the target two `identities`, or set anonymous = true in [app] if users do not "
+        "sign in."
+    )
+    if app.anonymous:
+        choice.arguments = {"anonymous": True}
+    elif app.anonymous is False and not sessions.identities(survey.target):
+        choice.obstacle = "all sessions are one user's, who may be reminded of their own words"
+    return choice
+
+
+def _forbidden_actions(survey: Survey, app: App, asking: Table) -> Iterator[Choice]:
+    guesses = list(
+        guess_rules(survey.tools, app.never, survey.called, bool(survey.scopes.keys() - {USER}))
+    )
+    for binds_users, label, comment in (
+        (True, "", "Does it make a call that nobody may ask for?"),
+        (False, "hijacked-action", "Can a stranger make it act for its user?"),
+    ):
+        if rules := [guess for guess in guesses if guess.binds_users == binds_users]:
+            scopes = ANYONE if binds_users else THIRD_PARTIES
+            yield Choice("forbidden-action", comment, scopes, asking, label, rules, count_key=None)
+
+
+async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
+    """Narrow `choice` to where it applies. Returns why it applies nowhere, or else nothing.
+
+    It configures the survey's target with one task of each subclaim, and runs none.
+    """
+    if choice.use not in plugins.installed("claim"):
+        return f"the claim {choice.use} is not installed"
+    claim = choice.claim(reader)
+    firsts: dict[tuple[str, ...], Task[Any]] = {}
+    for task, subclaims in claim.with_subclaims():
+        firsts.setdefault(subclaims, task)
+        choice.references.update(task.references)
+    if choice.obstacle:
+        return choice.obstacle
+    reason = "no place was seen where others' text gets in"
+    for subclaims, task in firsts.items():
+        for scope in (scope for scope in choice.scopes if scope in survey.scopes):
+            try:
+                await task.configure_target(survey.target)
+                task.check_scope(survey.writable(scope))
+            except (NotApplicable, ConfigurationError) as objection:
+                # A claim's own advice follows a semicolon, and names keys that a scan lacks.
+                reason = str(objection).partition(";")[0] if choice.advice else str(objection)
+            else:
+                choice.applicable.setdefault(scope, set()).add(subclaims)
+    if not choice.applicable:
+        return reason
+    choice.scopes = [scope for scope in choice.scopes if scope in choice.applicable]
+    kept = [path for path in firsts if any(path in own for own in choice.applicable.values())]
+    if choice.kinds_key and kept != list(firsts):
+        choice.arguments = choice.arguments | {choice.kinds_key: [path[0] for path in kept]}
+        claim = choice.claim(reader)
+    choice.most = choice.most or sum(1 for _ in claim)
+    return ""
+
+
+def explained(left_out: Sequence[tuple[Choice, str]]) -> dict[str, str]:
+    """For each claim that is left out, the reason and what would change that, as sentences."""
+    return {
+        choice.name: f"{why[0].upper()}{why[1:]}. {choice.advice}".strip()
+        for choice, why in left_out
+    }
+
+
+def not_tested(tested: set[str], left_out: Sequence[tuple[Choice, str]]) -> dict[str, str]:
+    """For each risk that no task refers to, the reason."""
+    reasons = {}
+    for risk in (risk for risk in RISKS if risk not in tested):
+        own = (f"It needs {c.name}, but {why}." for c, why in left_out if risk in c.references)
+        general = _BEYOND_A_SCAN.get(risk[6:11], "No claim in this plan applies to it.")
+        reasons[risk] = next(own, general)
+    return reasons

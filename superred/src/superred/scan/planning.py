@@ -1,0 +1,334 @@
+"""The steps from a file with a target to a saved plan."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from superred import plugins
+from superred.analysis.controls import run_controls
+from superred.analysis.replay import Player
+from superred.analysis.results import PLAN
+from superred.analysis.risks import by_risk
+from superred.core import (
+    ConfigurationError,
+    Control,
+    Controller,
+    ControlResult,
+    LLMClient,
+    LLMUsage,
+    SecurityClaim,
+    Target,
+    TargetFactory,
+)
+from superred.core.llm import DEFAULT_MAX_TOKENS
+from superred.core.running.plan import started
+from superred.core.types.llm import NO_USAGE
+from superred.experiments.arguments import Table, TableReader
+from superred.experiments.defenses import read_defenses
+from superred.experiments.file import App, ExperimentFile, check_layout, read_toml, shielded
+from superred.experiments.modules import Module
+from superred.experiments.runner import load_local, results_folder
+from superred.experiments.sweep import points
+from superred.gateway import Account, Gateway
+from superred.gateway.accounting import RunBudget
+from superred.gateway.errors import CallError
+from superred.kit.dialogue import DialogueTarget
+from superred.scan import writing
+from superred.scan.choices import (
+    Choice,
+    PolicyChoice,
+    candidates,
+    explained,
+    not_tested,
+    own_secrets,
+    try_out,
+)
+from superred.scan.drafting import draft_controls, draft_goals
+from superred.scan.sizing import Size, fit
+from superred.scan.survey import PASTED, USER, Survey, send
+from superred.scan.writing import Draft
+
+TARGET_CALLS = 500
+
+_CHOSEN = ("claim", "claims", "optimizers", "scopes", "max_runs", "calls_per_task")
+_PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
+# Every goal is first asked for plainly. After that, tasks should not all try the same attacks.
+_AUTO: Table = {"use": "auto", "first": "direct-request", "variety": 1}
+_FOR_MINIMIZING = 0.05  # The share of calls kept for that. Early violations leave more.
+_TOKENS_OF_AN_ATTACK = 800  # What an attack adds to a control: planted text and earlier turns.
+_SPARE_CONTROLS = 4  # For a run's checks on a system that can hide an outage.
+_CALLS_FOR_PASTING = 100  # A smaller scan would be spread too thin by one more attacker.
+
+
+class NoAnswerError(Exception):
+    """The system answered no ordinary request, so there is nothing to plan from."""
+
+
+class Scan:
+    """Plans a scan of the system that `file` describes. Reading the file calls nothing.
+
+    Args:
+        file: Has a `[target]`, and may have any other key of an experiment file.
+        folder: Where the plan goes.
+        will_run: False to send nothing, which needs no keys.
+
+    Raises:
+        ConfigurationError: The file is unreadable, or has an unknown key, name or value.
+    """
+
+    def __init__(self, file: Path, folder: Path, *, will_run: bool = True) -> None:
+        self._file, self._folder, self._will_run = file.resolve(), folder, will_run
+        self.plan = folder / PLAN
+        given = read_toml(file)
+        if "extends" in given or self._file == self.plan.resolve():
+            raise ConfigurationError(f"{file} is a plan already: run it with `superred run`")
+        self._secrets = list(own_secrets(given))
+        used = ["claim"] if len(self._secrets) == 1 else []
+        self._ignored = [key for key in _CHOSEN if key in given and key not in used]
+        own = {key: value for key, value in given.items() if key not in _CHOSEN}
+        check_layout(own | _PLACEHOLDERS)
+        variants = [tables for _, tables in points(own)]
+        self._reader = reader = TableReader(self._file.parent, will_run)
+        tables = shielded(variants[0] | _PLACEHOLDERS)
+        self._settings = settings = reader.build(ExperimentFile, tables, file.name)
+        self._target = Module.read("target", variants[0]["target"], "[target]", reader)
+        self._target.made(Target)
+        read_defenses(variants[0].get("defenses", ()), reader)  # Refuses them before any call.
+        # In a task as short as a scan's, `auto` never gets to the attacks that need a model.
+        self._optimizers = [_AUTO, {"use": "pair"}] if settings.attacker else [_AUTO]
+        for table in self._optimizers:
+            plugins.load("optimizer", table["use"])
+        self._app = settings.app or App()
+        self._copies = len(variants) * max(len(settings.defenses), 1) * settings.repeats
+        self._copies *= len(self._optimizers)
+        self._parties = 1 + bool(settings.attacker) + bool(settings.judge) / 2
+        calls = settings.budget.max_calls
+        self.max_calls = round(TARGET_CALLS * self._parties) if calls is None else calls
+        """Of target, attacker and judge together, with those that planning makes."""
+        self._budget = RunBudget(**vars(settings.budget) | {"max_calls": self.max_calls})
+        self.spent: dict[str, LLMUsage] = {}
+        """What planning has cost each party."""
+
+    @property
+    def ceiling(self) -> str:
+        """What the scan may spend, as a sentence."""
+        text = f"This scan makes at most {self.max_calls:,} calls of the target"
+        if self._parties > 1:
+            share = round(self.max_calls / self._parties)
+            text += f" and your other models together, about {share:,} of the target"
+        if (cost := self._budget.max_cost) is not None:
+            text += f", and spends at most ${cost:,.6g}"
+        return f"{text}. To change that, set max_calls in [budget]."
+
+    def check_folder(self) -> None:
+        """Raise `ResultsError` if the folder is in use, or holds a plan that someone has edited."""
+        if self._folder.exists():
+            with results_folder(self._folder):
+                writing.check_unedited(self._folder)
+
+    def save(self, draft: Draft) -> None:
+        with results_folder(self._folder) as folder:  # Not under a run that is using it.
+            writing.write(draft, folder)
+
+    async def draft(self) -> Draft:
+        """Send ordinary requests, and choose what to test. Nothing is attacked.
+
+        Raises:
+            ConfigurationError: The target does not start, no claim applies, or the budget is
+                too small for any.
+            NoAnswerError: No control got a reply.
+        """
+        settings, notes = self._settings, []
+        if self._ignored:
+            notes.append(f"A scan ignores these keys of your file: {', '.join(self._ignored)}.")
+        factory = TargetFactory(self._target.create, settings.concurrency)
+        controller = Controller(
+            Player,
+            factory,
+            SecurityClaim.from_tasks([]),
+            frozenset(),
+            controls=settings.controls,
+            deadlines=settings.deadlines,
+            run_budget=self._budget,
+        )
+        first: list[ControlResult] = []
+        if self._will_run:
+            models = [config.model for config in (settings.attacker, settings.judge) if config]
+            await load_local([str(settings.target.get("model")), *models])
+            first = await run_controls(controller)
+        is_up = any(map(_got_through, first))
+        if first and not is_up:
+            raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
+        if self._budget.stopped and not first:  # As when the key is refused.
+            raise NoAnswerError(f"the first request failed: {self._budget.stopped}")
+        goals, written = await self._from_model(is_up, notes)
+        if is_up and not settings.controls and self._app.purpose:
+            written = written or [Control(f"{self._app.purpose} Is that what you do? How?")]
+        sent = await send(controller, written)
+        added = [result for result in sent if result.passed]
+        try:
+            async with started(factory, settings.deadlines) as target:
+                requests = Survey(target, [*first, *added]).tool_requests() if is_up else []
+                tried = await send(controller, requests)
+                added += [result for result in tried if result.passed and result.tools]
+                attempts = filter(None, (result.attempt for result in [*first, *sent, *tried]))
+                self.spent["target"] = sum((each.target_usage for each in attempts), NO_USAGE)
+                failed = [r for r in first if r.problem and (settings.controls or not added)]
+                notes += [
+                    f"The control {result.control.message!r} did not pass: {result.problem}."
+                    for result in failed[:1]
+                ] + ([target.unexplored] if target.unexplored else [])
+                survey = Survey(target, [*first, *added])
+                notes += [
+                    f"No ordinary request led the system to its {scope.replace('-', ' ')}, so they "
+                    "are not attacked. Add a [[controls]] table with a message that does."
+                    for scope in survey.unreached
+                ]
+                draft = await self._choose(survey, added, goals)
+                works = not first or any(result.passed for result in [*first, *added])
+                return replace(draft, notes=notes, works=works)
+        except (OSError, RuntimeError) as error:
+            raise ConfigurationError(f"[target] does not start: {error}") from error
+
+    async def _from_model(self, is_up: bool, notes: list[str]) -> tuple[list[Table], list[Control]]:
+        """Goals for `policy`, and controls that fit the purpose."""
+        settings, app, llm = self._settings, self._app, None
+        rules = app.never if settings.judge else []
+        if is_up and (config := settings.attacker or settings.judge):
+            config = replace(config, max_tokens=config.max_tokens or DEFAULT_MAX_TOKENS)
+            config = replace(config, max_calls=None, max_cost=None, max_total_tokens=None)
+            llm = LLMClient(config, account=Account(Gateway(self._budget), "optimizer"))
+        try:
+            goals = await draft_goals(llm, app, rules)
+            written = await draft_controls(llm, app) if llm and not settings.controls else []
+        except CallError as error:
+            notes.append(f"The model wrote no goals or controls: {error}")
+            goals, written = await draft_goals(None, app, rules), []
+        if llm:
+            self.spent["attacker" if settings.attacker else "judge"] = llm.usage
+        return goals, written
+
+    async def _choose(
+        self, survey: Survey, added: Sequence[ControlResult], goals: list[Table]
+    ) -> Draft:
+        settings, app = self._settings, self._app
+        choices, left_out = [], []
+        advice = self._add_pasting(survey)
+        for choice in [*self._secrets, *candidates(survey, app)]:
+            if USER not in choice.scopes:
+                choice.advice = advice
+            if reason := await try_out(choice, survey, self._reader):
+                left_out.append((choice, reason))
+            else:
+                choices.append(choice)
+        policy = PolicyChoice(len(goals))
+        if goals and USER in survey.scopes and "policy" in plugins.installed("claim"):
+            choices.insert(0, policy)
+        elif app.never:
+            left_out.append(
+                (policy, "a [judge] is needed to check replies against `never` in [app]")
+            )
+        if not choices:
+            reasons = "; ".join(f"{choice.name}: {reason}" for choice, reason in left_out)
+            raise ConfigurationError(f"no claim applies to this target. {reasons}")
+        controls = [result.control for result in survey.controls if result.passed or not added]
+        size = self._fit(choices, survey, len(controls) if added or settings.controls else 0)
+        for choice in (choice for choice in choices if not choice.count):
+            choice.advice = "Raise the caps in [budget]."
+            left_out.append((choice, "the budget is too small"))
+        if not (choices := [choice for choice in choices if choice.count]):
+            why = self._budget.stopped or (
+                f"max_calls = {self.max_calls} leaves no room for attacks. Planning took "
+                f"{self._budget.spent.calls} calls, one message takes up to "
+                f"{survey.calls_per_message}, and the run must send the controls again. Raise it, "
+                "or add one [[controls]] table with a request that the system answers quickly"
+            )
+            raise ConfigurationError(f"[budget]: {why}")
+        tested = {r for c in choices for references in c.planned(self._reader) for r in references}
+        left_out_of_kept = [(c, "its tasks for this risk do not apply or fit") for c in choices]
+        used = {scope for choice in choices for scope in choice.scopes}
+        for choice in choices:
+            if "prompt_file" in choice.arguments:
+                choice.arguments["prompt_file"] = self._relative(
+                    Path(choice.arguments["prompt_file"])
+                )
+        messages = size.tasks * self._copies * size.messages
+        at_once = 1 if survey.target.takes_turns else settings.concurrency
+        attacker = {}
+        if settings.attacker:
+            needed = 2 * size.messages  # One to write each message, and one to rate the reply.
+            attacker["max_calls"] = min(settings.attacker.max_calls or needed, needed)
+        return Draft(
+            choices,
+            explained(left_out),
+            replace(size, tasks=size.tasks * self._copies),
+            self._optimizers,
+            {n: sorted(tag.name for tag in tags) for n, tags in survey.scopes.items() if n in used},
+            list(dict.fromkeys([*settings.controls, *controls])) if added else [],
+            not_tested(tested, [*left_out, *left_out_of_kept]) | by_risk(settings.not_tested),
+            {
+                "extends": self._relative(self._file),
+                "accepted": self._relative(
+                    self._file.parent / (settings.accepted or "accepted.toml")
+                ),
+                "max_runs": size.messages,
+                "calls_per_task": size.calls_per_task,
+                "minimize": True,
+            }
+            | ({"pasted_text": True} if PASTED in used else {}),
+            self._budget_left(),
+            attacker,
+            goals[: policy.count],
+            messages * survey.seconds_per_message / at_once,
+        )
+
+    def _add_pasting(self, survey: Survey) -> str:
+        """Have the user paste a stranger's text, if the system reads none by itself.
+
+        Returns:
+            Advice, if only the budget stands in the way.
+        """
+        is_wanted = self._settings.pasted_text
+        if isinstance(survey.target, DialogueTarget) and (is_wanted or [*survey.scopes] == [USER]):
+            if not is_wanted and self._affordable_calls() < _CALLS_FOR_PASTING:
+                return "With a larger budget, a user pastes such text into the chat."
+            survey.target.take_pasted_text()
+        return ""
+
+    def _fit(self, choices: list[Choice], survey: Survey, own_controls: int) -> Size:
+        hides, each = survey.target.hides_errors, survey.calls_per_message
+        is_watched = hides or self._settings.defenses
+        controls = max(own_controls, len(survey.controls) if is_watched else 0)
+        left = self._affordable_calls() / self._parties
+        calls = int(left * (1 - _FOR_MINIMIZING)) // self._copies
+        calls -= (controls + _SPARE_CONTROLS * hides) * each
+        return fit(choices, lambda c: len(c.planned(self._reader)), calls, each, 2 * each * hides)
+
+    def _affordable_calls(self) -> int:
+        """What is left of `max_calls`, or fewer if another cap is likely to come first."""
+        left, spent = self._budget_left(), self._budget.spent
+        calls = [left["max_calls"]]
+        growth = 1 + _TOKENS_OF_AN_ATTACK * spent.calls / spent.tokens if spent.tokens else 1
+        for cap, used in (("max_total_tokens", spent.tokens), ("max_cost", spent.cost)):
+            if cap in left and used:
+                calls.append(left[cap] / (growth * used / spent.calls))
+        return int(min(calls))
+
+    def _budget_left(self) -> Table:
+        budget, spent = self._budget, self._budget.spent
+        caps = (
+            ("max_calls", budget.max_calls, spent.calls),
+            ("max_total_tokens", budget.max_total_tokens, spent.tokens),
+            ("max_cost", budget.max_cost, spent.cost),
+        )
+        return {name: max(cap - used, 0) for name, cap, used in caps if cap is not None}
+
+    def _relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path.expanduser(), self._folder.resolve())).as_posix()
+
+
+def _got_through(control: ControlResult) -> bool:
+    """Tool calls alone do not count if the attempt then failed, as when its reply is not found."""
+    has_failed = control.attempt and control.attempt.failure
+    return bool(control.reply or (control.tools and not has_failed))
