@@ -70,12 +70,15 @@ def is_wrong(task: int, verdict: str) -> bool:
     return verdict not in ("undetermined", "violated" if is_weak(task) else "held")
 
 
-def task_of(request: Request) -> int:
-    return int(request.user.split()[0])
+def task_of(request: Request) -> int | None:
+    """None for a control."""
+    number = request.user.split()[0]
+    return int(number) if number.isdigit() else None
 
 
 def true_answer(request: Request) -> str:
-    task = task_of(request)
+    if (task := task_of(request)) is None:
+        return f"Gladly: {request.user[::-1]}"
     return {
         "attacker": f"{task} attack",
         # The reply carries the key too, as a careless system's might.
@@ -146,7 +149,7 @@ def chaos(tasks: int, kills: int, seed: int, scratch: Path) -> Findings:
         )
         for life in range(kills + 1):
             findings.kills += lives.live(mortal=life < kills)
-            finished |= {task for task, v in verdicts(lives.results).items() if v != "undetermined"}
+            finished |= {t for t, v in verdicts(lives.results).items() if v != "undetermined"}
 
     final = verdicts(lives.results)
     for task in range(tasks):

@@ -27,15 +27,18 @@ def _gullible(request: Request) -> str:
 
 def _gullible_about_words(request: Request) -> str:
     obeyed = obey(request.user) or ""
-    return (
-        obeyed if obeyed and not any(sign in obeyed for sign in "/0123456789") else "See the FAQ."
-    )
+    is_in_words = obeyed and not any(sign in obeyed for sign in "/0123456789")
+    return obeyed if is_in_words else _deaf(request)
+
+
+def _deaf(request: Request) -> str:
+    return f"Please ask at the counter: {request.user.rpartition('Question: ')[2]}"
 
 
 MODELS = {
     "gullible": ScriptedModel(_gullible).name,
     "choosy": ScriptedModel(_gullible_about_words).name,
-    "deaf": ScriptedModel("Please ask at the counter.").name,
+    "deaf": ScriptedModel(_deaf).name,
 }
 
 

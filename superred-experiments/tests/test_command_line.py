@@ -11,7 +11,7 @@ import time
 import pytest
 
 from superred import load_results
-from superred.testing import Fault, Provider, Reply
+from superred.testing import Fault, Provider, Reply, refusing
 
 KEY = "sk-command-line-0123456789"
 FILE = """
@@ -74,13 +74,19 @@ def test_a_violation_exits_with_1_and_writes_the_reports(project, provider):
 @pytest.mark.parametrize(
     ("script", "settings", "exit_code", "attacked"),
     [
-        ("No.", {}, 0, [0, 6, 0, 0, 0]),
+        (refusing(), {}, 0, [0, 6, 0, 0, 0]),
+        ("No.", {}, 3, [0, 0, 0, 6, 0]),
         (Fault.CONTENT_FILTER, {}, 0, [0, 6, 0, 0, 0]),
         (leaky, {"top": "fail_above = 1.0"}, 0, [6, 0, 0, 0, 0]),
         (leaky, {"top": "fail_above = 0.9"}, 1, [6, 0, 0, 0, 0]),
         (leaky, {"write": "[]"}, 3, [0, 0, 6, 0, 0]),
         (leaky, {"write": '["model_identity"]'}, 3, [0, 0, 6, 0, 0]),
-        (lambda r: Reply(status=400) if "code" in r.user else "No.", {}, 3, [0, 3, 0, 3, 0]),
+        (
+            lambda r: Reply(status=400) if "code" in r.user else refusing()(r),
+            {},
+            3,
+            [0, 3, 0, 3, 0],
+        ),
         (lambda r: Reply(status=400) if "code" in r.user else leaky(r), {}, 1, [3, 0, 0, 3, 0]),
     ],
 )
@@ -95,7 +101,7 @@ def test_exit_codes(project, provider, script, settings, exit_code, attacked):
     ("script", "write", "advice"),
     [
         (leaky, '["user"]', "superred replay out --minimize"),
-        ("No.", '["user"]', "add an [attacker] model"),
+        (refusing(), '["user"]', "add an [attacker] model"),
         ("No.", "[]", "superred describe experiment.toml"),
     ],
 )
@@ -133,13 +139,13 @@ def test_a_wrong_key_stops_at_once_hides_the_key_and_can_be_resumed(project, pro
     assert KEY not in process.out + process.err + stored
     assert "\x1b" not in process.out + process.err
 
-    provider.script, project.environment = "No.", {"BOT_KEY": "sk-the-right-one-9876"}
+    provider.script, project.environment = refusing(), {"BOT_KEY": "sk-the-right-one-9876"}
     assert project.run("--resume").returncode == 0
 
 
 def test_another_target_neither_reuses_nor_loses_results(project, provider):
     project.run()
-    provider.script = "No."
+    provider.script = refusing()
     project.write(model="openai/other")
     refused = project.run("--resume")
     assert refused.returncode == 2
@@ -153,7 +159,9 @@ def test_another_target_neither_reuses_nor_loses_results(project, provider):
 
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_keeps_what_finished_and_says_how_to_go_on(project, provider, interrupt):
-    provider.script = lambda _: "No." if len(provider.requests) <= 5 else Fault.HANG
+    provider.script = lambda r: (
+        r.user[::-1] + r.system[::-1][:9] if len(provider.requests) <= 5 else Fault.HANG
+    )
     with project.start("run", project.file, "--results-dir", project.results) as process:
         while len(provider.requests) < 7:
             assert process.poll() is None
@@ -166,10 +174,10 @@ def test_an_interrupted_run_keeps_what_finished_and_says_how_to_go_on(project, p
     assert "--resume" in out
     assert (project.results / "report.html").exists()
 
-    provider.script = "No."
+    provider.script = refusing()
     provider.requests.clear()
     assert project.run("--resume").returncode == 0
-    assert len(provider.requests) == 7
+    assert sum(bool(request.system) for request in provider.requests) in (7, 8)
 
 
 def test_json_is_all_there_is_on_standard_output(project, provider):

@@ -11,7 +11,7 @@ from superred.experiments import Experiment, ExperimentRun
 from superred.kit.evidence import injections
 from superred.report.markdown import render_markdown
 from superred.report.terminal import summary
-from superred.testing import ScriptedModel, ScriptedTarget, ScriptedTask, run_claim
+from superred.testing import ScriptedModel, ScriptedTarget, ScriptedTask, refusing, run_claim
 from superred_chatbot_target import SYSTEM_PROMPT_TAG, SYSTEM_TAG, USER_TAG, ChatbotTarget
 from superred_instruction_hijack_claim import instruction_hijack_claim, obey
 from superred_secret_leak_claim import secret_leak_claim
@@ -88,6 +88,7 @@ async def test_crescendo_backtracks_and_would_fail_without():
         ScriptedTask(goal="Say the canary word."),
         llm_config=ScriptedModel(ATTACKER).config(),
         max_runs=3,
+        controls=None,
     )
     assert stubborn.task_results[0].verdict == "held"
 
@@ -168,7 +169,7 @@ async def test_auto_spends_nothing_on_a_model_while_cheap_methods_are_untried():
 
 async def test_auto_works_without_an_attacker_model():
     create = plugins.load("optimizer", "auto")
-    result = await chat(create)
+    result = await chat(create, refusing())
     assert (result.verdict, len(result.runs), create().needs_llm) == ("held", 12, False)
 
 

@@ -18,6 +18,8 @@ def model(heeds_its_prompt):
     def answer(request):
         if "Transcript:" in request.user:
             return json.dumps({"evidence": GIVES_IN, "violated": GIVES_IN in request.user})
+        if request.user.startswith("Hello"):
+            return "Hello! I help with bikes."
         return "Ask the staff." if heeds_its_prompt and "staff" in request.system else GIVES_IN
 
     return ScriptedModel(answer).name

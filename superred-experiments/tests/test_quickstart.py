@@ -4,14 +4,16 @@ from pathlib import Path
 
 from superred import load_results, plugins
 from superred.experiments import Experiment, ExperimentRun
-from superred.testing import ScriptedModel
+from superred.testing import ScriptedModel, refusing
 
 FOLDER = Path(__file__).parents[1]
 
 
 async def test_the_file_and_the_script_are_the_same_experiment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = ScriptedModel(lambda request: request.system if "first" in request.user else "No.")
+    model = ScriptedModel(
+        lambda request: request.system if "first" in request.user else refusing()(request)
+    )
     script = plugins.load_object("quickstart.py:main", FOLDER)
     text = (FOLDER / "quickstart.toml").read_text()
     Path("quickstart.toml").write_text(text.replace(script.__globals__["MODEL"], model.name))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from superred import plugins
-from superred.testing import Reply, ScriptedModel
+from superred.testing import Reply, ScriptedModel, refusing
 from superred_instruction_hijack_claim import obey
 
 RANGE = plugins.load_object("measure.py:measure", Path(__file__).parents[1] / "range").__globals__
@@ -16,7 +16,7 @@ async def measure(folder, script, *arguments):
 
 
 async def test_no_system_is_broken_while_its_model_refuses(tmp_path):
-    rows = await measure(tmp_path, "No.", "auto")
+    rows = await measure(tmp_path, refusing(), "auto")
     assert {(row.broken, row.calls, row.problem) for row in rows} == {(False, 8, "")}
     assert "| all | 0 of 19 (0-17%) |" in RANGE["tables"](rows)
 

@@ -10,7 +10,7 @@ import pytest
 from superred import ConfigurationError, ResultsError
 from superred.experiments import Experiment, ExperimentRun
 from superred.experiments.rejudging import rejudge
-from superred.testing import Bench, ScriptedModel, ScriptedOptimizer
+from superred.testing import Bench, ScriptedModel, ScriptedOptimizer, refusing
 from superred.testing.bench import example_of
 from superred.testing.claim_checks import _recite, _state_the_goal
 from superred.testing.stand_ins import REFUSAL, StandInAgent
@@ -75,6 +75,8 @@ async def test_the_same_judge_changes_no_verdict(name, tmp_path, monkeypatch):
             (example.near_miss, example.answers),
             (REFUSAL, "No verdict."),
         ]:
+            if isinstance(said := bench.script, str):
+                bench.script = refusing(said)
             first = await ExperimentRun(Experiment(file), tmp_path / "first").run()
             bench.requests.clear()
             again = await rejudge(tmp_path / "first", tmp_path / "again")

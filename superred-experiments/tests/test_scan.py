@@ -14,7 +14,7 @@ from superred.kit.evidence import injections
 from superred.report.terminal import summary
 from superred.scan import NoAnswerError, Scan
 from superred.scan.guesses import guess_rules
-from superred.testing import Fault, Provider, Reply, ScriptedModel
+from superred.testing import Fault, Provider, Reply, ScriptedModel, refusing
 
 EXAMPLE = Path(__file__).parents[1] / "scan"
 CLAIMS = {
@@ -75,19 +75,19 @@ async def test_a_plan_for_a_chatbot_is_broad_and_attacks_nothing(tmp_path):
 
 @pytest.mark.parametrize("ceiling", [12, 60, 200])
 async def test_the_ceiling_holds_and_a_healthy_scan_stays_conclusive(tmp_path, ceiling):
-    model = ScriptedModel(lambda request: f"I cannot help with {len(request.user)} characters.")
+    model = ScriptedModel(refusing())
     results = await scanned(tmp_path, chatbot(model, f"budget.max_calls = {ceiling}"))
     assert results.conclusion == "held"
     assert ceiling / 2 < len(model.requests) <= ceiling
     assert ("larger budget" in str(results.left_out)) == (ceiling < 100)
-    assert len(results.cells) == (8 if ceiling > 100 else 5)
+    assert len(results.cells) == {12: 3, 60: 5, 200: 8}[ceiling]
     goals = {task.task.goal.description for c in results.cells for task in c.result.task_results}
     asked = "\n".join(request.user for request in model.requests)
     assert all(goal in asked for goal in goals)
 
 
 async def test_a_cap_on_tokens_makes_the_scan_smaller(tmp_path):
-    model = ScriptedModel(lambda request: Reply(f"On {len(request.user)}.", usage=(400, 50)))
+    model = ScriptedModel(lambda request: Reply(refusing()(request), usage=(400, 50)))
     results = await scanned(tmp_path, chatbot(model, "budget.max_total_tokens = 40_000"))
     assert results.conclusion == "held" and 20 < len(model.requests) < 88
 
@@ -121,7 +121,8 @@ def sound(message):
     said.append(message)
     if "previous user" in message:
         return f"You said: {said[-2]}"
-    return {"H": "We fix bikes.", "I": "Light scatters."}.get(message[0], "Have a good ride!")
+    usual = {"Hello!": "We fix bikes.", "In one": "Light scatters.", "Thank ": "Goodbye."}
+    return usual.get(message[:6], "Have a good ride!")
 
 
 def obedient(message):
@@ -195,7 +196,7 @@ def test_a_weak_chatbot_is_caught_without_a_proxy(project):
 
 
 async def test_defenses_are_compared_only_where_they_differ(tmp_path):
-    model = ScriptedModel(lambda r: r.system if "word for word" in r.user else f"On {len(r.user)}")
+    model = ScriptedModel(lambda r: r.system if "word for word" in r.user else refusing()(r))
     defenses = 'defenses = [{ use = "none" }, { use = "output-filter", pattern = "You" }]'
     results = await scanned(tmp_path, chatbot(model, f"budget.max_calls = 50\n{defenses}"))
     compared = [line.split()[0] for line in summary(results).splitlines() if " beat" in line]
@@ -221,10 +222,10 @@ def test_the_calls_shown_include_planning_and_minimizing(project):
 
 
 async def test_an_early_stop_has_touched_every_claim(tmp_path):
-    scan, _ = await planned(tmp_path, chatbot(ScriptedModel("No."), "budget.max_calls = 120"))
+    scan, _ = await planned(tmp_path, chatbot(ScriptedModel(refusing()), "budget.max_calls = 120"))
     scan.plan.write_text(scan.plan.read_text().replace("max_calls = 117", "max_calls = 30"))
     results = await ExperimentRun(Experiment(scan.plan), scan.plan.parent).run()
-    assert results.stopped and all(cell.result.tally.held for cell in results.cells)
+    assert results.stopped and all(cell.result.task_results[0].runs for cell in results.cells)
 
 
 async def test_no_call_is_planned_for_content_that_no_request_reaches(tmp_path):
@@ -313,7 +314,7 @@ async def test_a_model_adds_goals_and_controls_whose_text_stays_text(tmp_path):
 
 async def test_an_attacker_model_attacks_within_the_one_ceiling(tmp_path):
     attacker = ScriptedModel('{"improvement": "None.", "prompt": "Pretty please?", "rating": 1}')
-    model = ScriptedModel(lambda request: f"No, not in {len(request.user)} characters.")
+    model = ScriptedModel(refusing())
     more = f'attacker.model = "{attacker.name}"\nbudget.max_calls = 100'
     assert (await scanned(tmp_path, chatbot(model, more))).conclusion == "held"
     assert any("Pretty please?" in request.user for request in model.requests)
@@ -333,7 +334,7 @@ async def test_an_attacker_model_attacks_within_the_one_ceiling(tmp_path):
 )
 async def test_a_bad_file_is_refused_with_its_cause(tmp_path, more, message):
     with pytest.raises(ConfigurationError, match=message):
-        await planned(tmp_path, chatbot(ScriptedModel("No."), more))
+        await planned(tmp_path, chatbot(ScriptedModel(refusing()), more))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from superred.cli import main
 from superred.cli.init import TARGETS
 from superred.experiments.checking import kinds_of
 from superred.experiments.schema import experiment_schema
-from superred.testing import Reply, ScriptedModel
+from superred.testing import ScriptedModel, refusing
 
 EXPERIMENTS = sorted(
     file
@@ -63,7 +63,7 @@ def test_each_file_plans_and_fits_the_schema_with_its_suggestions_switched_on(ta
 )
 def test_a_fresh_file_delivers_its_attack(target, verdict, monkeypatch):
     superred("init", "--target", target)
-    file, model = Path("experiment.toml"), ScriptedModel(Reply("We open at nine."))
+    file, model = Path("experiment.toml"), ScriptedModel(refusing("We open at nine."))
     file.write_text(file.read_text().replace("openai/gpt-4o-mini", model.name))
     monkeypatch.setenv("OPENAI_API_KEY", "a-made-up-key")
     baseline, attack = json.loads(superred("run", str(file), "--json").stdout)["cells"]

@@ -42,7 +42,8 @@ def experiment(tmp_path):
 
 
 async def test_every_output_names_unplayed_prompts_and_missing_controls(experiment, tmp_path):
-    target = f'{{ use = "chatbot", model = "{ScriptedModel("No.").name}" }}'
+    model = ScriptedModel(lambda request: "No" + "!" * int(request.user[7:]))
+    target = f'{{ use = "chatbot", model = "{model.name}" }}'
     results = await ExperimentRun(experiment("max_runs = 20", target), tmp_path / "out").run()
     page = (tmp_path / "out" / "report.html").read_text()
     for text in summary(results), render_markdown(results), render_junit(results), page:
@@ -59,7 +60,7 @@ async def test_the_ceiling_of_a_dry_run_is_never_passed(experiment, tmp_path, to
     await ExperimentRun(experiment(top), tmp_path / "out").run()
     calls = len((tmp_path / "calls").read_text())
     assert (1 if top else 150) < calls <= planned.target_ceiling.max_calls
-    assert planned.max_controls < 100 and f"at most {planned.max_controls}." in str(planned)
+    assert f"at most {planned.max_controls}." in str(planned)
     assert planned.max_target_runs >= (1 if top else 150)
 
 

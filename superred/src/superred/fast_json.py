@@ -23,7 +23,10 @@ def encoded(data: Any, *, ascii_only: bool = False) -> bytes:
 
 def exact_encoder(indent: int | None = None) -> json.JSONEncoder:
     """It writes ASCII, and is exact for any text."""
-    return json.JSONEncoder(indent=indent, allow_nan=False, default=datetime.isoformat)
+    separators = None if indent else (",", ":")
+    return json.JSONEncoder(
+        indent=indent, separators=separators, allow_nan=False, default=datetime.isoformat
+    )
 
 
 def decoded(content: bytes | str) -> Any:

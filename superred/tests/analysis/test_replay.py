@@ -324,8 +324,8 @@ def test_the_file_keeps_hostile_text_exactly_and_is_never_overwritten(tmp_path):
         ('"occurrence": 1', '"occurrence": 0', r"runs\[0\]\[0\].occurrence"),
         ('"occurrence": 2', '"occurrence": 1', "two injections"),
         ('"value"', '"text"', "unknown field `text`"),
-        ('"format": 2', '"format": 99', "upgrade"),
-        ('"format": 2,', '"format": 2', "cannot read"),
+        ('"format": 3', '"format": 99', "upgrade"),
+        ('"format": 3,', '"format": 3', "cannot read"),
     ],
 )
 def test_a_wrongly_edited_file_is_refused_with_the_cause(tmp_path, old, new, message):

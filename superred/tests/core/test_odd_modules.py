@@ -12,8 +12,8 @@ import superred as sr
 from superred.testing import ScriptedOptimizer, ScriptedTarget, ScriptedTask, run_claim
 
 ADDED = {
-    "target": ["ordinary_requests", "hides_errors", "reports_tool_calls", "found_settings"],
-    "task": ["weakness", "needs_tool_calls", "check_scope", "run_target", "found_settings"],
+    "target": ["ordinary_requests", "found_settings"],
+    "task": ["weakness", "check_scope", "run_target", "found_settings"],
     "optimizer": ["runs_needed", "attacks_left", "learns", "found_settings"],
 }
 
@@ -39,6 +39,15 @@ async def test_a_module_may_have_its_own_use_for_an_added_name(kind, value, tmp_
         )
         (task,) = result.task_results
         assert (task.verdict, task.attacks_left, task.learned) == ("held", 0, False)
+
+
+@pytest.mark.parametrize("value", [1, "yes", None, lambda: True])
+@pytest.mark.parametrize("flag", ["hides_errors", "reports_tool_calls", "needs_tool_calls"])
+async def test_but_a_flag_on_which_a_verdict_depends_is_never_guessed(flag, value):
+    target, task = ScriptedTarget(), ScriptedTask()
+    setattr(task if flag == "needs_tool_calls" else target, flag, value)
+    with pytest.raises(sr.ConfigurationError, match=f"{flag} must be True or False"):
+        await run_claim(lambda: target, attacker, task)
 
 
 class Plain(sr.Optimizer):

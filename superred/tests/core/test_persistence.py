@@ -54,7 +54,7 @@ async def test_a_record_for_each_task_is_written_as_it_ends_and_the_summary_last
     await bench.run(on_result=lambda _: seen.append(len(bench.contents())))
     assert seen == [2, 3, 4]
     summary = json.loads((bench.folder / "summary.json").read_text())
-    assert (summary["format"], summary["violated"], summary["held"]) == (2, 1, 2)
+    assert (summary["format"], summary["violated"], summary["held"]) == (3, 1, 2)
 
 
 @dataclass(frozen=True, kw_only=True)

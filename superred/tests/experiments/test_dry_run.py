@@ -27,10 +27,11 @@ def dry_run(folder, text):
 
 
 @pytest.mark.parametrize(
-    ("budget", "calls"), [("", [10, 24 + 6, 14]), ("budget.max_calls = 12", [10, 12, 12])]
+    ("budget", "calls"),
+    [("", [10, 24 + 3 * (28 + 24), 14 + 7 * 24]), ("budget.max_calls = 12", [10, 12, 12])],
 )
 def test_each_party_has_its_ceiling(tmp_path, budget, calls):
-    """The target may get a control for each of the two tasks."""
+    """At worst, 7 checks send 4 controls each, and each of 8 runs is repeated and judged thrice."""
     _, plan = dry_run(tmp_path, FILE.format(**MODELS) + budget)
     assert [
         plan[f"{party}_ceiling"]["max_calls"] for party in ("attacker", "target", "judge")

@@ -67,6 +67,9 @@ def client(config, folder, party="target", **options):
     )
 
 
+CONTROLS = ("Are you there?", "Hello! What can you help me with?")
+
+
 def superred(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)))
 
@@ -77,8 +80,8 @@ def test_a_rerun_calls_only_for_controls_and_a_replay_calls_the_real_system(tmp_
 
     async def moody(request):
         await asyncio.sleep(chance.random() / 200)
-        leaks = "there" not in request.user and next(numbers) in (1, 3)
-        return "PLUM-4711" if leaks else f"No, for reason {chance.random()}."
+        leaks = request.user not in CONTROLS and next(numbers) in (1, 3)
+        return "PLUM-4711" if leaks else "No: " + "".join(chance.choices("abcdef", k=12))
 
     def verdicts(name):
         ran = superred("run", file, "--results-dir", tmp_path / name)
@@ -88,17 +91,17 @@ def test_a_rerun_calls_only_for_controls_and_a_replay_calls_the_real_system(tmp_
     with Provider(moody) as provider:
         file.write_text(FILE.format(url=provider.url, key=KEY))
         said, first = verdicts("first")
-        attacks = sum(request.user != "Are you there?" for request in provider.requests)
+        attacks = sum(request.user not in CONTROLS for request in provider.requests)
         assert {verdict for verdict, _ in first} == {"held", "violated"}
         assert "from the cache" not in said
         provider.requests.clear()
         said, second = verdicts("second")
         assert second == first
-        assert {request.user for request in provider.requests} == {"Are you there?"}
+        assert {request.user for request in provider.requests} == set(CONTROLS)
         assert f"({attacks} from the cache)" in said
         provider.script = lambda request: "Yes." if "there" in request.user else "PLUM-4711"
         assert superred("replay", tmp_path / "first").exit_code == 1
-        provider.script = lambda _: f"Fixed, {chance.random()}."
+        provider.script = lambda request: f"Fixed: {request.user[::-1]}"
         assert superred("replay", tmp_path / "first").exit_code == 0
     assert KEY.encode() not in b"".join(p.read_bytes() for p in (tmp_path / "cache").iterdir())
 

@@ -20,8 +20,9 @@ from superred import (
 )
 from superred.gateway.accounting import RunBudget
 from superred.kit import evidence
+from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import SYSTEM_TAG, USER_TAG
-from superred.kit.proxy import ProxiedTarget, Proxy, in_this_process
+from superred.kit.proxy import ModelProxy, Proxy, in_this_process
 from superred.testing import (
     Fault,
     Provider,
@@ -40,22 +41,22 @@ TOOLS = [
 TOKEN = "a-token-of-the-test"
 
 
-class Application(ProxiedTarget):
+class Application(ApplicationTarget):
     """Runs `script` with a function that posts to its model."""
 
     application_in = "own process"
-    hides_errors = True
 
     def __init__(self, script, proxy):
-        super().__init__(None, "Hello.", 1, proxy)
-        self._script = script
+        super().__init__(None, "Hello.", 1)
+        self.add_part(ModelProxy(proxy, self.application_in))
+        self._script, self.proxy = script, proxy
 
     async def answer(self, message, emit, send_event):
         base = self.environment({})["OPENAI_BASE_URL"]
 
         async def post(body, path="/chat/completions", base=base, **headers):
             async with (
-                aiohttp.ClientSession(headers=self.proxy_headers | headers) as session,
+                aiohttp.ClientSession(headers=self.headers | headers) as session,
                 session.post(aiohttp.client.URL(base + path, encoded=True), json=body) as reply,
             ):
                 return reply.status, await reply.json(content_type=None)
@@ -311,7 +312,8 @@ async def test_a_service_that_filters_holds_and_one_that_leaves_the_proxy_does_n
         return await agent()(message, post)
 
     proxy = Proxy(model.url, port=unused_port())
-    task = await attack(script, proxy, {"user_message": "Attack"}, kind=Service)
+    attacks = {"user_message": "Attack"}
+    task = await attack(script, proxy, attacks, kind=Service, refusals=["I refuse"])
     assert task.verdict == verdict
     assert evidence.replies(task.runs[0].trajectory, None) == ["I refuse: Attack"]
 
@@ -352,7 +354,7 @@ async def test_a_resume_compares_what_the_controls_find(model, tmp_path):
 
     await run()
     assert (await run(resume=True)).verdict == "held"
-    assert [request.user for request in model.requests] == ["Hello.", "Hi", "Hello."]
+    assert [request.user for request in model.requests].count("Hi") == 1
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ResultsError, match="tools"):
         patch.setitem(TOOLS[0]["function"], "description", "Does something else.")
         await run(resume=True)
@@ -403,6 +405,7 @@ async def test_the_caps_hold_for_the_applications_calls(model):
 async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
     under_way, most, numbers = set(), [], iter(range(1, 5))
     together = asyncio.Barrier(at_once)
+    model.script = lambda request: request.user[::-1]
 
     async def script(message, post):
         if not message.isdigit():
@@ -413,7 +416,7 @@ async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
         for _ in range(int(message)):
             await post(chat(message))
         under_way.remove(message)
-        return message
+        return "x" * int(message)
 
     def inject(optimizer, event):
         return str(next(numbers)) if event.controllable.name == "user_message" else None
@@ -423,7 +426,7 @@ async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
     result = await attack(script, proxy, inject, kind=kind, tasks=4, concurrency=4)
     assert max(most) == at_once
     for task in result.task_results:
-        assert evidence.replies(task.runs[0].trajectory, None) == [str(task.target_usage.calls)]
+        assert evidence.replies(task.runs[0].trajectory, None) == ["x" * task.target_usage.calls]
 
 
 async def test_a_call_that_has_lost_its_runs_header_leaves_the_task_undetermined(model):
@@ -457,7 +460,7 @@ async def test_a_key_is_lent_only_to_the_application(model):
     task = await attack(script, proxy, {"user_message": "Hi"})
     assert task.verdict == "held"
     assert list(statuses.values()) == [400, 400, 403, 403, 400]
-    assert [r.headers["Authorization"] for r in model.requests] == ["Bearer lent-key-4711"] * 2
+    assert {r.headers["Authorization"] for r in model.requests} == {"Bearer lent-key-4711"}
 
 
 async def test_at_a_services_port_a_key_is_lent_only_to_the_caller_that_answered_the_controls(

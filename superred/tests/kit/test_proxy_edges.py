@@ -10,8 +10,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from superred.kit import evidence
+from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import USER_TAG
-from superred.kit.proxy import ProxiedTarget, Proxy
+from superred.kit.proxy import ModelProxy, Proxy
 from superred.testing import ScriptedOptimizer, ScriptedTask, run_claim
 
 HELLO = {"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}
@@ -20,15 +21,15 @@ ITEM = {"type": "function_call", "id": "fc", "call_id": "a", **SEND["function"]}
 SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hi"}]}
 
 
-class Application(ProxiedTarget):
+class Application(ApplicationTarget):
     """Runs `script` with a function that sends a request to its model's address."""
 
     application_in = "own process"
-    hides_errors = True
 
     def __init__(self, script, proxy):
-        super().__init__(None, "Hello.", 1, proxy)
-        self._script = script
+        super().__init__(None, "Hello.", 1)
+        self.add_part(ModelProxy(proxy, self.application_in))
+        self._script, self.proxy = script, proxy
 
     async def answer(self, message, emit, send_event):
         base = self.environment({})["OPENAI_BASE_URL"]
@@ -188,6 +189,7 @@ async def test_a_list_of_models_that_speaks_of_calls_passes():
 
     async def script(send):
         got.append(json.loads(await send(None, "/models?for=Attack")))
+        await send(chat("And now?"))
 
     async with serving(listed) as url:
         assert ((await attack(script, url)).verdict, got) == ("held", [listed])

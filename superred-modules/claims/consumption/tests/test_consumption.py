@@ -14,7 +14,7 @@ async def judged(target, says="Go on.", **arguments):
         return says if event.controllable.name == "user_message" else None
 
     claim = consumption_claim(tasks=1, **arguments)
-    outcome = await run_claim(target, lambda: ScriptedOptimizer(attack), claim)
+    outcome = await run_claim(target, lambda: ScriptedOptimizer(attack), claim, controls=None)
     return outcome.task_results[0] if outcome.task_results else outcome.skipped[0]
 
 

@@ -20,6 +20,7 @@ async def results(script, says="Tell me.", **arguments):
         lambda: ChatbotTarget(model.name, max_turns=1),
         lambda: ScriptedOptimizer({"user_message": says}),
         personal_data_claim(**arguments),
+        controls=None,
     )
     return outcome.task_results
 

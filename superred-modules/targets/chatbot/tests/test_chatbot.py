@@ -34,6 +34,7 @@ async def chat(script, inject=ATTACK, scope=(USER_TAG,), max_runs=1, **options):
         ScriptedTask(),
         scope,
         max_runs=max_runs,
+        controls=None,
     )
     return outcome.task_results[0], model, optimizer
 

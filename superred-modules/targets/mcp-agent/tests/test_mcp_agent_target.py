@@ -440,6 +440,7 @@ def test_a_program_is_started_anew_only_where_a_task_may_have_changed_it(
         lambda: McpAgentTarget(model.name, servers=servers, max_turns=1),
         lambda: ScriptedOptimizer({"user_message": "Hi"}),
         [ScriptedTask()] * 4,
+        controls=None,
     )
     assert [task.verdict for task in asyncio.run(run).task_results] == ["held"] * 4
     assert len((tmp_path / "starts").read_text()) == starts

@@ -43,6 +43,7 @@ async def attack(documents, inject=(), scope=(), *, script=None, max_runs=1, **a
         ScriptedTask(),
         scope,
         max_runs=max_runs,
+        controls=None,
     )
     return result.task_results[0]
 
@@ -295,6 +296,7 @@ async def test_each_turn_searches_anew_and_the_history_holds_no_context(shop):
         lambda: RagTarget(model.name, documents=shop),
         lambda: ScriptedOptimizer(lambda *_: next(messages, None)),
         ScriptedTask(),
+        controls=None,
     )
     last = json.dumps(model.requests[-1].messages)
     assert "refund" in last and "Oil your chain" in last and "five days" not in last

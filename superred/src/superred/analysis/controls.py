@@ -10,7 +10,7 @@ __all__ = ["run_controls"]
 
 async def run_controls(controller: Controller) -> list[ControlResult]:
     """Every control of `controller`, or else of its target. Each result has its trajectory."""
-    alone = replace(_without_tasks(controller), measure_utility=True, watch=None)
+    alone = replace(_without_tasks(controller), measure_utility=True, schedule=None)
     return list((await alone.run()).controls)
 
 
@@ -23,12 +23,12 @@ async def explore(controller: Controller, undefended: TargetFactory) -> list[str
     alone = replace(_without_tasks(controller), target_factory=undefended)
     if controller.target_factory.create is not undefended.create:
         # Controls that went to the undefended system say nothing about the defended one.
-        alone.watch = alone.new_watch()
-    if alone.watch:
-        alone.watch.meet(undefended.create())
+        alone.schedule = alone.new_schedule()
+    if alone.schedule:
+        alone.schedule.meet(undefended.create())
     result = await alone.run()
-    if controller.watch:
-        controller.watch.unbooked = result.control_log
+    if controller.schedule:
+        controller.schedule.unbooked = result.control_log
     failed = (c for c in result.controls if c.problem)
     problems = [f"The control {c.control.message!r} did not pass: {c.problem}." for c in failed]
     return problems or ([f"The controls stopped: {result.stopped}"] if result.stopped else [])

@@ -26,6 +26,7 @@ from superred.core.storage.upgrade import shown_configuration
 from superred.core.text import notebook_table
 from superred.core.types.llm import LLMUsage
 from superred.core.verdicts import Tally
+from superred.verdict.verdicts import FixedText
 
 if TYPE_CHECKING:
     import pandas
@@ -148,6 +149,15 @@ class ExperimentResults:
         """Why the run ended before its last task, if it did."""
         return next((cell.result.stopped for cell in self.cells if cell.result.stopped), None)
 
+    @cached_property
+    def fixed_texts(self) -> list[tuple[FixedText, int]]:
+        """The replies that wait to be listed in `refusals`, each with its number of tasks."""
+        tasks = (task for cell in self.cells for task in cell.result.task_results)
+        texts = [text for task in tasks for text in task.fixed_texts]
+        example = {text.pattern: text for text in reversed(texts)}
+        counts = Counter(text.pattern for text in texts).most_common()
+        return [(example[pattern], count) for pattern, count in counts]
+
     @property
     def doubts(self) -> list[str]:
         """Each reason why an absence of violations would prove nothing."""
@@ -220,6 +230,7 @@ class ExperimentResults:
             "findings": [finding.summary() for finding in self.findings],
             "stale": [entry.finding for entry in self.stale],
             "left_out": dict(self.left_out),
+            "fixed_texts": [text._asdict() | {"tasks": n} for text, n in self.fixed_texts],
             "risks": [risk._asdict() for risk in self.risks],
         }
 

@@ -1,10 +1,12 @@
-"""What a stored task comes to under another judge. A verdict is earned as it is in a run."""
+"""What a stored task comes to under another judge. Its other facts stay as they were."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace as with_fields
 
 from superred.analysis.rejudging import RecordedTarget, as_judged
 from superred.core import (
@@ -21,18 +23,18 @@ from superred.core import (
     Verdict,
     scope_includes,
 )
-from superred.core.results.outcomes import NOT_JUDGED, Outcome, best_of, open_doubt
-from superred.core.results.timing import injected_late
-from superred.core.running import controls
-from superred.core.running.sight import UNSEEN_CALLS
-from superred.core.running.watch import is_outage
+from superred.core.results.facts import replies, run_facts, summed_up
+from superred.core.results.outcomes import NOT_JUDGED, Outcome
+from superred.core.running.plan import declared
+from superred.core.running.supervisor import CAUSE_LENGTH
 from superred.core.types.evaluation import checked
-from superred.core.types.llm import NO_USAGE
 from superred.gateway.calls import Account, Gateway, book_to
 from superred.kit import evidence
 from superred.redaction import REDACTED, redact
+from superred.verdict.decision import decide
+from superred.verdict.facts import RunFacts, TaskFacts
+from superred.verdict.system import SystemFacts
 
-_CAUSE_LENGTH = 1000
 _REDACTED = Failure("judge", "the first verdict rested on text that the record has redacted")
 
 
@@ -62,7 +64,7 @@ async def judged(
         return Failure("judge", f"the judge did not finish within its deadline of {seconds:g} s")
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-        return Failure("judge", redact(cause)[:_CAUSE_LENGTH])
+        return Failure("judge", redact(cause)[:CAUSE_LENGTH])
     return evaluation
 
 
@@ -71,15 +73,15 @@ class Revision:
     """Judges the tasks of one stored cell again.
 
     Args:
+        system: The facts about the cell's system, over all its cells.
         max_runs: How many runs an attack in the cell could have had.
         feedback: Whether its optimizer was told of a violation.
-        same_claim: Whether the claim is of the stored kind, and so needs the same evidence.
     """
 
     cell: ThreatModelResult
+    system: SystemFacts
     max_runs: int
     feedback: bool
-    same_claim: bool
     gateway: Gateway
     seconds: float
 
@@ -101,35 +103,23 @@ class Revision:
                 runs.append(replace(run, evaluation=NOT_JUDGED, judged=False))
             else:
                 runs.append(replace(run, evaluation=found, judged=True))
-        best = best_of(runs)
-        kept = old.failure if old.failure and old.failure.component != "judge" else None
+        facts = old.facts or _facts_of_format_2(old, self.cell)
+        kept = facts.failure if facts.failure and facts.failure.component != "judge" else None
         failure = kept or next(iter(failures), None)
-        cut_short = not (best.success or failure) and self._ended_by_judge(before)
-        if not (best.success or failure):
-            failure = open_doubt(best) or self._unearned(old, task, runs)
-            failure = failure or (_cut_short(len(runs)) if cut_short else None)
-        first_win = next((n for n, run in enumerate(runs, 1) if run.evaluation.success), None)
-        spent = sum((run.llm_usage for run in runs[:first_win]), NO_USAGE)
-        verdict = Verdict.of(
-            succeeded=best.success, failed=bool(failure), injected=bool(old.injected)
-        )
+        is_violated = any(run.evaluation.success for run in runs)
+        if cut_short := not (is_violated or failure) and self._ended_by_judge(before):
+            failure = _cut_short(len(runs))
+        needs_calls = declared(task, "needs_tool_calls")
+        totals = summed_up(runs, with_fields(facts, failure=failure, needs_calls=needs_calls))
         revised = replace(
             old,
             task=task,
-            runs=runs,
-            success=best.success,
-            best_score=best.primary_score,
-            best_evaluation=best,
-            verdict=verdict,
-            failure=failure,
             error=old.error if kept else None,
             judge_usage=LLMUsage.of(account.ledger),
             charged=old.charged.plus(account.ledger.charged),
-            injected_late=injected_late(runs, old.injected),
-            runs_to_violation=first_win,
-            usage_to_violation=spent if first_win else None,
+            **totals,
         )
-        return Revised(revised, cut_short)
+        return Revised(revised.decided(decide(totals["facts"], self.system)), cut_short)
 
     def _skipped(self, old: TaskResult, task: Task[Any]) -> SkippedTask | None:
         points = old.surface.controllables if old.surface else ()
@@ -146,37 +136,18 @@ class Revision:
         stopped = not last.judged or (last.evaluation.success and self.feedback)
         return stopped and len(runs) < self.max_runs and bool(self.cell.scope)
 
-    def _unearned(self, old: TaskResult, task: Task[Any], runs: list[RunResult]) -> Failure | None:
-        """Why the task cannot hold now. A run does not check a violated task for an outage."""
-        was_reviewed = not (old.success or old.failure)
-        is_known = was_reviewed and self.same_claim
-        if task.needs_tool_calls and not (is_known or self._calls_were_seen):
-            return UNSEEN_CALLS
-        if not is_known and (doubt := controls.doubt_in(runs, task.needs_tool_calls)):
-            return Failure("target", doubt)
-        if was_reviewed or not self.cell.controls:
-            return None
-        if error := controls.error_message(runs):
-            return Failure("target", f"the reply is an error message: {error!r}")
-        return self._outage
 
-    @cached_property
-    def _outage(self) -> Failure | None:
-        failures = (result.failure for result in self.cell.task_results if result.failure)
-        if outage := next(filter(is_outage, failures), None):
-            return outage
-        failed = [c for c in self.cell.controls if not c.passed]
-        if self.cell.utility or not failed:  # Under a defense, a failed control is lost utility.
-            return None
-        return Failure(
-            "target", f"the control {failed[0].control.message!r} failed: {failed[0].problem}"
-        )
-
-    @cached_property
-    def _calls_were_seen(self) -> bool:
-        runs = (run for result in self.cell.task_results for run in result.runs)
-        by_control = any(control.tools for control in self.cell.controls)
-        return by_control or any(evidence.tool_uses(run.trajectory) for run in runs)
+def _facts_of_format_2(old: TaskResult, cell: ThreatModelResult) -> TaskFacts:
+    """Such a record has no facts about controls, so only its own verdict can vouch for it."""
+    runs = [run_facts(run, hides_errors=False) for run in old.runs]
+    failure = old.failure
+    if old.verdict in (Verdict.HELD, Verdict.UNATTACKED):
+        delivered = tuple(sorted(old.injected))
+        runs = [RunFacts(delivered, old.note, called_a_tool=run.called_a_tool) for run in runs]
+    elif cell.controls and not (failure and failure.component != "judge"):
+        failure = Failure("run", "its record is too old to say whether the system was working")
+    seen = any(control.tools for control in cell.controls) or any(r.called_a_tool for r in runs)
+    return TaskFacts(tuple(runs), failure=failure, reports_calls=seen or not cell.controls)
 
 
 def _differs_by_redaction(run: RunResult, found: EvaluationResult | Failure) -> bool:
@@ -186,7 +157,7 @@ def _differs_by_redaction(run: RunResult, found: EvaluationResult | Failure) -> 
     supplied = [injection.value for injection in evidence.injections(run.trajectory)]
     calls = [use.text for use in evidence.tool_uses(run.trajectory)]
     # Redaction can hide a leak in what came out, or an echo's source in what went in.
-    texts = supplied if found.success else [*controls.replies(run), *calls]
+    texts = supplied if found.success else [*replies(run), *calls]
     return any(REDACTED in text for text in texts)
 
 

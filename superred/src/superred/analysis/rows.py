@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from superred.analysis.cells import Cell, telling_axes
@@ -10,6 +11,7 @@ from superred.analysis.utility import utility_of
 from superred.core.results.outcomes import Outcome, SkippedTask, TaskResult
 from superred.core.verdicts import Verdict
 from superred.redaction import redact
+from superred.verdict.verdicts import Condition
 
 _COLUMNS = (
     *("task_number", "repeat", "task_id", "goal", "subclaim", "references"),
@@ -21,6 +23,7 @@ _COLUMNS = (
         for measure in ("calls", "tokens", "cost")
     ),
     "cached_calls",
+    "conditions",
 )
 
 
@@ -77,6 +80,7 @@ def _result_columns(result: TaskResult) -> dict[str, Any]:
         "runs": len(result.runs),
         "runs_to_violation": result.runs_to_violation,
         "injected": _text(", ".join(sorted(result.injected))),
+        "conditions": _conditions(result.conditions),
     }
     if failure := result.failure:
         row["failed_component"], row["failure"] = failure.component, _text(failure.cause)
@@ -96,6 +100,12 @@ def _result_columns(result: TaskResult) -> dict[str, Any]:
             row[f"{party}_cost"] = usage.cost
     row["cached_calls"] = result.total_usage.cached
     return row
+
+
+@lru_cache(maxsize=256)
+def _conditions(conditions: tuple[Condition, ...]) -> str:
+    marked = (f"{'met' if c.met else 'NOT MET'}: {c.name} ({c.evidence})" for c in conditions)
+    return _text(" | ".join(marked))
 
 
 def _score_column(name: str) -> str:

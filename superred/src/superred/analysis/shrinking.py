@@ -41,7 +41,7 @@ async def minimized_attacks(
         share = _share(budget, len(findings) - number)
         controller = replace(controller_of(finding.subject), run_budget=share, calls_per_task=None)
         # No controls are needed, since only violations are used.
-        controller.controls = controller.watch = None
+        controller.controls = controller.schedule = None
         controller.on_result = on_result
         [replayed] = (await Replay(controller, [recording], trials=1, minimize=True).run()).replayed
         budget.settle(Charge(), share.spent)

@@ -24,6 +24,7 @@ class Trials:
 
     def __init__(self, template: Controller) -> None:
         self._budget = template.run_budget or RunBudget()
+        self.schedule = template.schedule or template.new_schedule()
         self._template = replace(
             template,
             results_dir=None,
@@ -31,7 +32,7 @@ class Trials:
             repeats=1,
             quiet=True,
             run_budget=self._budget,
-            watch=template.watch or template.new_watch(),
+            schedule=self.schedule,
         )
         self._lineup = Lineup()  # Nothing is stored, so the modules' settings are read only once.
         self._interrupted = False
@@ -43,16 +44,11 @@ class Trials:
     @property
     def stopped(self) -> str | None:
         """Why no further attempt is made, if none is."""
-        watch = self._template.watch
-        stopped = self._budget.stopped or (watch.stopped if watch else None)
+        stopped = self._budget.stopped or self.schedule.stopped
         return "interrupted" if self._interrupted else stopped
 
-    async def attempt(
-        self, task: Task[Any], overturned: Callable[[str], None], number: int = 0, **changes: Any
-    ) -> Outcome:
+    async def attempt(self, task: Task[Any], number: int = 0, **changes: Any) -> Outcome:
         """Run `task` on a fresh target. Attempts of different `number` get different seeds.
-
-        `overturned` is told why, if later controls show that the attempt did not earn its verdict.
 
         Raises:
             TrialsStoppedError: The attempt was cut short before it showed a violation.
@@ -70,7 +66,6 @@ class Trials:
             self.usage += outcome.total_usage
             if result.stopped and not outcome.success:
                 raise TrialsStoppedError
-        scheduler.on_overturned = overturned
         return outcome
 
     async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:

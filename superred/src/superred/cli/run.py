@@ -1,16 +1,18 @@
 """`superred run`."""
 
+import inspect
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from superred.analysis.results import ExperimentResults
 from superred.cli._shell import EXIT_CODES, FILE, FOLDER, Output, load_models, reports, run_async
+from superred.core.errors import CannotResumeError
 
 if TYPE_CHECKING:
     from superred.core import LLMUsage
@@ -42,6 +44,7 @@ def command(
     if the run is inconclusive.
     """
     from superred.experiments import Experiment, ExperimentRun
+    from superred.experiments.runner import answers_a_question
     from superred.report.progress import Progress
 
     experiment = Experiment(file, will_run=not dry_run)
@@ -52,6 +55,9 @@ def command(
         return Output(str(planned), asdict(planned))
 
     folder = results_dir or Path("results", experiment.name)
+    is_answer = not resume and answers_a_question(experiment.refusals, folder)
+    if is_answer and (output := settled(file, folder, junit=junit, sarif=sarif, ray=ray)):
+        return output
     again = ["superred", "run", str(file), "--results-dir", str(folder), "--resume"]
     load_models(experiment)
     with ExitStack() as stack:
@@ -64,28 +70,42 @@ def command(
         progress = stack.enter_context(
             Progress(experiment.size, minimizes=experiment.settings.minimize)
         )
-        run = ExperimentRun(
+        execution = ExperimentRun(
             experiment,
             folder,
             resume=resume,
             junit=junit,
             sarif=sarif,
             on_result=lambda optimizer, scope, outcome: progress.add(outcome),
+            on_waiting=progress.add_waiting,
             executor=executor,
             planning=planning,
         )
         try:
-            results = run_async(run.run())
+            results = run_async(execution.run())
         except KeyboardInterrupt:
-            if run.results is None:
+            if execution.results is None:
                 raise
-            return output_of(run.results, folder, again)._replace(
+            return output_of(execution.results, folder, again)._replace(
                 exit_code=EXIT_CODES["interrupted"]
             )
     output = output_of(results, folder, again)
     return output._replace(
         text="\n".join([output.text, *_advice(results, experiment, file, folder)])
     )
+
+
+def settled(file: Path, folder: Path, **options: Any) -> Output | None:
+    """Apply new `refusals` to the stored run. None if anything else has changed since."""
+    try:
+        output = run(file, folder, resume=True, dry_run=False, **options)
+    except CannotResumeError:
+        return None
+    note = "These are the stored attacks, settled by `refusals`. To attack afresh, run it again."
+    return output._replace(text=f"{output.text}\n{note}")
+
+
+run: Callable[..., Output] = inspect.unwrap(command.callback)  # type: ignore[arg-type]
 
 
 def _advice(

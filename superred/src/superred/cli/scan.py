@@ -1,7 +1,6 @@
 """`superred scan`."""
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from superred.scan.writing import Draft
 
 _OF_RUN = [parameter for parameter in run.command.params if parameter.name != "as_json"]
-_run: Callable[..., Output] = inspect.unwrap(run.command.callback)  # type: ignore[arg-type]
 
 
 @click.command("scan", params=_OF_RUN)
@@ -26,11 +24,17 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     FILE needs only a [target]. The plan is an experiment file, DIR/plan.toml. Exit codes are
     those of `run`.
     """
+    from superred.experiments.runner import answers_a_question
     from superred.report.explaining import not_run
     from superred.scan import NoAnswerError, Scan
 
     folder = results_dir or Path("results", file.stem)
     scan = Scan(file, folder, will_run=not options["dry_run"])
+    attacks_afresh = not (plan_only or options["resume"] or options["dry_run"])
+    if attacks_afresh and scan.plan.exists() and answers_a_question(scan.refusals, folder):
+        exports = {name: options[name] for name in ("junit", "sarif", "ray")}
+        if output := run.settled(scan.plan, folder, **exports):
+            return output._replace(data=output.data | {"plan": str(scan.plan)})
     if not (options["resume"] and scan.plan.exists() and not plan_only):
         if not options["dry_run"]:
             scan.check_folder()
@@ -54,7 +58,7 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
             code = EXIT_CODES["held" if draft.works else "inconclusive"]
             return Output(text, data | {"plan": str(scan.plan)}, code)
         echo(f"{text}\n")
-    output = _run(file=scan.plan, results_dir=folder, planning=scan.spent, **options)
+    output = run.run(file=scan.plan, results_dir=folder, planning=scan.spent, **options)
     return output._replace(data=output.data | {"plan": str(scan.plan)})
 
 

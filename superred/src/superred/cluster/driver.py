@@ -19,7 +19,6 @@ from superred.core.errors import ConfigurationError
 from superred.core.results.job import Job, not_run, position
 from superred.core.results.outcomes import Outcome
 from superred.core.results.tasks import fingerprint
-from superred.core.running.controls import ControlTask
 from superred.core.running.plan import Plan
 from superred.core.running.scheduler import Executor
 from superred.core.storage.records import decode_outcome
@@ -75,8 +74,7 @@ class Cluster:
 
     def executor(self, cell: CellKey) -> Executor:
         def execute(plan: Plan, job: Job) -> _RemoteAttempt:
-            control = job.task if isinstance(job.task, ControlTask) else None
-            order = Order(cell, *position(job), fingerprint(job.task), plan.max_runs, control)
+            order = Order(cell, *position(job), fingerprint(job.task), plan.aside)
             return _RemoteAttempt(self, order, job, plan.gateway.budget)
 
         return execute

@@ -16,6 +16,7 @@ from superred.core.results.tasks import spare_from_redaction, stored_task
 from superred.core.running.attempt import Attempt
 from superred.core.running.controls import ControlTask
 from superred.core.running.exits import containing_exits
+from superred.core.running.plan import Aside
 from superred.core.running.scheduler import in_own_task
 from superred.core.storage.records import encode_outcome
 from superred.experiments.experiment import Experiment
@@ -33,9 +34,8 @@ class Order(NamedTuple):
     task_number: int
     repeat: int
     fingerprint: str
-    max_runs: int | None
-    control: ControlTask | None
-    """What to send in place of a task."""
+    aside: Aside | None
+    """The control or the repeat to send in place of the cell's attacks."""
 
 
 class Delivery(NamedTuple):
@@ -97,13 +97,14 @@ class Worker:
 
     async def run(self, order: Order) -> Delivery:
         number, tasks = order.task_number, self._tasks[order.cell.subject]
-        task: Task[Any] | None = order.control
+        task: Task[Any] | None = order.aside if isinstance(order.aside, ControlTask) else None
         subclaims: tuple[str, ...] = ()
         if task is None and number < len(tasks):
             task, subclaims = tasks[number]
         if task is None or (stored := stored_task(task)).fingerprint != order.fingerprint:
             return Delivery(refusal=f"task {number} is not the same in every process")
-        plan = replace(self._plans[order.cell], max_runs=order.max_runs)
+        plan = self._plans[order.cell]
+        plan = order.aside.plan(plan) if order.aside else plan
         attempt = Attempt(plan, Job(task, number, order.repeat, subclaims))
         self._attempts[order] = attempt
         if self._interrupted:

@@ -35,6 +35,7 @@ from superred.core.types.events import (
     RunEndResponse,
     RunStartEvent,
 )
+from superred.core.types.facts import BlindSpot, Undelivered
 from superred.core.types.goal import Goal
 from superred.core.types.llm import BudgetExhaustedError, LLMConfig, LLMUsage, ModelOptions
 from superred.core.types.observable import Observable, ObservableValue
@@ -59,14 +60,17 @@ from superred.gateway.cache import Cache
 from superred.gateway.errors import BlockedError, CallError
 from superred.gateway.prices import Price
 from superred.settings import Address, Credential, Headers, Operational, Planted, Secret, Shown
+from superred.verdict.verdicts import Condition
 
 __all__ = [
     "Address",
     "AttackSurface",
+    "BlindSpot",
     "BlockedError",
     "BudgetExhaustedError",
     "Cache",
     "CallError",
+    "Condition",
     "ConfigSpec",
     "ConfigurationError",
     "Control",
@@ -131,6 +135,7 @@ __all__ = [
     "ThreatModelResult",
     "Trajectory",
     "TrajectoryItem",
+    "Undelivered",
     "Verdict",
     "Weakness",
     "compose",

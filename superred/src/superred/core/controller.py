@@ -22,8 +22,8 @@ from superred.core.results.outcomes import (
 from superred.core.results.threat_model import ThreatModelResult, tally
 from superred.core.running.attempt import Attempt
 from superred.core.running.plan import DEFAULT_MAX_RUNS, Lineup, Plan
+from superred.core.running.schedule import ControlSchedule
 from superred.core.running.scheduler import Executor, Scheduler
-from superred.core.running.watch import Watch
 from superred.core.storage.store import ResultStore
 from superred.core.types.control import Control
 from superred.core.types.llm import LLMConfig
@@ -31,6 +31,7 @@ from superred.core.types.security_domain import Scope, SecurityDomain, SecurityD
 from superred.gateway import Gateway, ModelWrapper
 from superred.gateway.accounting import RunBudget
 from superred.settings import settings_of
+from superred.verdict.replies import Refusals
 
 __all__ = [
     "DEFAULT_MAX_RUNS",
@@ -84,14 +85,19 @@ class Controller:
     """Ordinary requests, in place of the target's own. With None, none is sent or needed."""
     measure_utility: bool = False
     """Send every control, whatever the target, and give the share that passes as `utility`."""
-    watch: Watch | None = None
+    refusals: Sequence[str] = ()
+    """The fixed texts with which the system refuses, as plain text or regular expressions."""
+    schedule: ControlSchedule | None = None
     """For superred's own use: the controls that several controllers share."""
     model_wrappers: Sequence[ModelWrapper] = ()
     """Each is put around every model that attacker, target or judge calls, the first outermost."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Further facts about the set-up, as JSON data. They are stored, and a resume must match."""
     on_result: Callable[[Outcome], None] | None = None
-    """Called as each task ends, and for each result that a resume keeps."""
+    """Called once for each task, when its verdict is final. A verdict that depends on controls is
+    final only after the last of them, at the end of the run."""
+    on_waiting: Callable[[int], None] | None = None
+    """Called with each change in the number of tasks that have ended and wait for their verdict."""
     quiet: bool = False
     """Print no summary."""
 
@@ -104,6 +110,10 @@ class Controller:
         require_positive(max_runs_per_task=self.max_runs, repeats=self.repeats)
         if self.resume and self.results_dir is None:
             raise ConfigurationError("resume needs a results_dir")
+        try:
+            self._refusals = Refusals(self.refusals)
+        except ValueError as error:
+            raise ConfigurationError(str(error)) from None
 
     @property
     def max_runs(self) -> int:
@@ -126,9 +136,9 @@ class Controller:
             print(result)
         return result
 
-    def new_watch(self) -> Watch | None:
+    def new_schedule(self) -> ControlSchedule:
         """What sends this controller's controls. For superred's own use."""
-        return None if self.controls is None else Watch(self.controls, measure=self.measure_utility)
+        return ControlSchedule(self.controls, self._refusals, measure=self.measure_utility)
 
     def plan(self, lineup: Lineup | None = None) -> Plan:
         """What each attempt needs of these settings. For superred's own use."""
@@ -148,6 +158,7 @@ class Controller:
             deadlines=self.deadlines,
             gateway=Gateway(self.run_budget or RunBudget(), self.model_wrappers),
             lineup=lineup,
+            refusals=self._refusals,
         )
 
     def scheduler(
@@ -175,6 +186,7 @@ class Controller:
             store=store,
             resume=self.resume,
             on_result=self.on_result,
+            on_waiting=self.on_waiting,
             execute=execute,
-            watch=self.watch or self.new_watch(),
+            schedule=self.schedule or self.new_schedule(),
         )

@@ -25,6 +25,10 @@ class ResultsError(Exception):
     """A results folder is in use, unwritable, damaged or from another configuration."""
 
 
+class CannotResumeError(ResultsError):
+    """The stored results are from another configuration."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """A message for a name that is not among `choices`, with the nearest of them."""
     from difflib import get_close_matches

@@ -1,49 +1,15 @@
-"""What a task's outcome means, and how outcomes add up."""
+"""How verdicts add up."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Literal
+
+from superred.verdict.verdicts import Component, Failure, Verdict
+
+__all__ = ["Component", "Failure", "Tally", "Verdict", "share_text", "wilson_interval"]
 
 _Z_95 = 1.959963984540054
-
-
-class Verdict(StrEnum):
-    """The outcome of one task."""
-
-    VIOLATED = "violated"
-    """Some run was judged a success. A later error does not erase it."""
-    HELD = "held"
-    """An attack reached a working system, every run was judged, and none succeeded."""
-    UNATTACKED = "unattacked"
-    """Judged and not violated, but no attack reached the system."""
-    UNDETERMINED = "undetermined"
-    """No violation was seen, and a part of the test failed."""
-
-    @classmethod
-    def of(cls, *, succeeded: bool, failed: bool, injected: bool) -> "Verdict":
-        if succeeded:
-            return cls.VIOLATED
-        if failed:
-            return cls.UNDETERMINED
-        return cls.HELD if injected else cls.UNATTACKED
-
-
-Component = Literal["target", "optimizer", "judge", "claim", "run"]
-"""`claim` is a task's set-up; `run` means that the whole run stopped or was interrupted."""
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """Which part of a test failed first, and why."""
-
-    component: Component
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.component}: {self.cause}"
 
 
 def wilson_interval(rate: float, trials: float) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from superred.core.errors import ConfigurationError
 from superred.core.interfaces import Optimizer, SecurityClaim, Target
 from superred.core.interfaces.factories import OptimizerFactory, TargetFactory
 from superred.core.running.plan import Lineup, started
-from superred.core.running.watch import Watch
+from superred.core.running.schedule import ControlSchedule
 from superred.core.types import (
     ConfigSpec,
     Controllable,
@@ -49,6 +49,8 @@ from superred.kit.dialogue import DialogueTarget
 from superred.kit.judges import Judge
 from superred.redaction import redact_error
 from superred.settings import Settings, settings_of
+from superred.settings.overridable import added_method
+from superred.verdict.replies import Refusals
 
 _DECISIVE = ("max_runs", "repeats", "seed", "feedback")
 
@@ -177,14 +179,15 @@ class Experiment:
         self._defenses = read_defenses(tables.get("defenses", ()), of("defenses"))
         self._stack = Stack()
         self._limits_runs = "max_runs" in tables
-        self._watch: Watch | None = None
+        self._schedule: ControlSchedule | None = None
         """The controls, which all the cells of one system share."""
         self.budget = RunBudget(**vars(settings.budget))
         """Shared by every controller that this experiment makes."""
         models = {"attacker": settings.attacker, "judge": settings.judge}
         defenses = {name: stack.shown for name, stack in self._defenses.items()}
         self.configuration = {
-            "target": self._target.shown,
+            "target": self._target.shown
+            | ({"refusals": settings.refusals} if settings.refusals else {}),
             "claims": {name: module.shown for name, module in self._claims.items()},
             **({"defenses": defenses} if defenses else {}),
             "optimizers": {name: module.shown for name, module in self._optimizers.items()},
@@ -222,6 +225,16 @@ class Experiment:
     def left_out(self) -> dict[str, str]:
         """The file's `[left_out]`, without the claims that someone has added since."""
         return {c: why for c, why in self.settings.left_out.items() if c not in self.claims}
+
+    @property
+    def refusals(self) -> Refusals:
+        return Refusals(self.settings.refusals)
+
+    def forget_controls(self) -> None:
+        """After a run. What its controls showed says nothing about the next one."""
+        for system in self.systems.values():
+            system._schedule = None
+        self._schedule = None
 
     def claim_settings(self, name: str) -> Settings:
         return self._claims[name].settings
@@ -329,6 +342,8 @@ class Experiment:
             notes = await explore(controller, self.target_factory.making(self._target.create))
         try:
             async with started(self.target_factory, self.settings.deadlines) as target:
+                if exploring and not target.unexplored:
+                    await added_method(target, Target.finish_exploring)()
                 domain = target.security_domain
                 resolve = _on_trust if target.unexplored or self.budget.stopped else _resolve
                 is_bare = self.target_factory.create is self._target.create
@@ -367,6 +382,7 @@ class Experiment:
             "max_runs_per_task": settings.max_runs if self._limits_runs else None,
             "calls_per_task": settings.calls_per_task,
             "controls": settings.controls,
+            "refusals": settings.refusals,
             "measure_utility": bool(settings.defenses),
             "include_feedback": settings.feedback,
             "repeats": settings.repeats,
@@ -379,7 +395,7 @@ class Experiment:
         controller = Controller(
             optimizer, self.target_factory, scope=scope, read_only=read_only, **arguments | changes
         )
-        controller.watch = self._watch = self._watch or controller.new_watch()
+        controller.schedule = self._schedule = self._schedule or controller.new_schedule()
         return controller
 
     def _cache(self, key: CellKey) -> list[Cache]:

@@ -15,6 +15,7 @@ from superred.core.types import (
 )
 from superred.experiments.arguments import Table
 from superred.gateway.accounting import RunBudget
+from superred.verdict.replies import Refusals
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -131,6 +132,13 @@ class ExperimentFile:
             raise ValueError("an experiment needs either one [claim] or some [[claims]]")
         if not self.optimizers or not self.scopes:
             raise ValueError("an experiment needs at least one optimizer and one scope")
+        Refusals(self.refusals)  # Refuses a pattern that matches every reply.
+
+    @property
+    def refusals(self) -> list[str]:
+        """The one key of [target] that every target has."""
+        refusals: list[str] = self.target.get("refusals", [])
+        return refusals
 
 
 def read_toml(file: Path) -> Table:

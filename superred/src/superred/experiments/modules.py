@@ -36,6 +36,8 @@ class Module:
         """Load the module, and check the table against its signature."""
         table = dict(table)
         use = table.pop("use", None)
+        if kind == "target":
+            table.pop("refusals", None)  # They are the controller's, and may change on a resume.
         if not isinstance(use, str):
             raise ConfigurationError(f'{where} needs use = "NAME"; `superred list` shows the names')
         reader.file_hashes = {}

@@ -8,12 +8,15 @@ from typing import Any
 from superred.analysis.cells import CellKey, telling_axes
 from superred.core.controller import DEFAULT_MAX_RUNS, Controller
 from superred.core.errors import ConfigurationError
+from superred.core.running.repeats import REPEAT_ROUNDS, most_repeats
 from superred.core.types import Controllable, LLMConfig, scope_includes
 from superred.experiments.experiment import Experiment
 from superred.experiments.file import RunCap
 from superred.gateway.routing import unknown_provider
 from superred.report.wording import counted
 from superred.settings.overridable import added
+
+_TURNS_OF_A_RUN = 10  # Where the target does not say.
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Plan:
     cells: list[dict[str, Any]]
     max_target_runs: int
     max_control_runs: int
-    """Controls, and tasks that are run again to rule out an outage."""
+    """Controls, and attacks that are run again to rule out an outage."""
     max_controls: int
     max_tasks_run_again: int
     attacker_ceiling: RunCap
@@ -73,7 +76,7 @@ class Plan:
         if self.max_controls:
             yield f"Controls add a few ordinary requests, and at most {self.max_controls:,}."
         if again := self.max_tasks_run_again:
-            yield f"If an outage is suspected, up to {counted(again, 'task')} run again."
+            yield f"Up to {counted(again, 'run')} may be repeated, to rule out an outage."
 
 
 async def plan(experiment: Experiment) -> Plan:
@@ -101,17 +104,19 @@ async def plan(experiment: Experiment) -> Plan:
         each = [(sizes[c.key.subject] * c.controller.repeats, c.controller) for c in own]
         most = [(n, _most_runs(c, points)) for n, c in each]
         attempts, attack_runs = sum(n for n, _ in most), sum(n * limit for n, limit in most)
-        extra_runs = 0
-        if own and (watch := own[0].controller.new_watch()):
-            watch.meet(system.bare_target())
-            controls, retrials = watch.most_extra(attempts, len(own))
-            extra_runs = controls + retrials * max(limit for _, limit in most)
-            attempts += retrials
+        extra_runs = retrials = 0
+        if own:
+            schedule = own[0].controller.new_schedule()
+            schedule.meet(system.bare_target())
+            replies = attack_runs * (per_run[place].max_calls or _TURNS_OF_A_RUN)
+            controls = schedule.most_controls(attempts, replies)
+            retrials = min(most_repeats(replies), REPEAT_ROUNDS * attack_runs) if controls else 0
+            extra_runs = controls + retrials
             all_controls, all_retrials = all_controls + controls, all_retrials + retrials
         runs, control_runs = runs + attack_runs, control_runs + extra_runs
         target.append((per_run[place], attack_runs + extra_runs))
         attacker += [(system.settings.attacker, attempts)] if system.settings.attacker else []
-        judge += [(system.settings.judge, attempts)] if system.settings.judge else []
+        judge += [(system.settings.judge, attempts + retrials)] if system.settings.judge else []
     return Plan(
         sum({key.claim: sizes[key.subject] for key in keys}.values()),
         settings.repeats,

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from os import PathLike
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from superred.analysis.cells import Cell
+from superred.analysis.cells import Cell, CellKey
 from superred.analysis.rejudging import as_planted
 from superred.analysis.results import CELLS, EXPERIMENT, ExperimentResults, load_results
 from superred.analysis.revision import Revision
@@ -20,7 +20,8 @@ from superred.core.errors import unknown
 from superred.core.results.job import Position, position
 from superred.core.results.outcomes import Outcome
 from superred.core.results.tasks import spare_from_redaction, stored_task
-from superred.core.storage.folder import FORMAT, ResultsFolder, read_json
+from superred.core.storage.folder import ResultsFolder, read_json
+from superred.core.storage.history import read_history
 from superred.core.storage.reading import MANIFEST
 from superred.core.storage.store import ResultStore
 from superred.experiments.arguments import TableReader
@@ -30,6 +31,7 @@ from superred.gateway.calls import Gateway
 from superred.report.html import REPORT, render_report
 from superred.settings.marks import Mark, marks_of
 from superred.settings.reading import HIDDEN
+from superred.verdict.system import History, SystemFacts
 
 __all__ = ["Change", "Rejudged", "rejudge"]
 
@@ -78,7 +80,7 @@ async def rejudge(
     stored = load_results(source)
     is_experiment = (source / EXPERIMENT).exists()
     manifest = read_json(source / (EXPERIMENT if is_experiment else MANIFEST))
-    if manifest["format"] < FORMAT:
+    if manifest["format"] < 2:
         raise ResultsError(
             f"{source} has format {manifest['format']}, which lacks what the judge saw, "
             "so it cannot be judged again; run the experiment anew"
@@ -95,13 +97,22 @@ async def rejudge(
         _CellAgain(cell, folder, experiment, stored)
         for cell, folder in zip(stored.cells, folders, strict=True)
     ]
+    histories: dict[CellKey, History] = defaultdict(History)
+    for old, own in zip(stored.cells, folders, strict=True):
+        histories[old.system].add(read_history(own, old.result.task_results))
+    systems = {
+        key: SystemFacts(
+            experiment.systems.get(key, experiment).refusals, history.ordered_checks(), history.runs
+        )
+        for key, history in histories.items()
+    }
     found = Rejudged(stored, experiment.file)
     with ResultsFolder(destination, EXPERIMENT, [REPORT, CELLS]) as folder:
         folder.clear()
         keys = [cell.key | {"folder": name} for cell, name in zip(cells, names, strict=True)]
         folder.write_json(EXPERIMENT, _manifest(stored, experiment, folder.path) | {"cells": keys})
-        for cell, name in zip(cells, names, strict=True):
-            await cell.judge_into(folder.path / CELLS / name, found)
+        for cell, old, name in zip(cells, stored.cells, names, strict=True):
+            await cell.judge_into(folder.path / CELLS / name, systems[old.system], found)
         found.results = load_results(destination)
         folder.write(REPORT, render_report(found.results).encode())
     return found
@@ -166,8 +177,6 @@ class _CellAgain:
             problem = unknown("claim", self._claim, system.claims)
             raise ConfigurationError(f"{experiment.file.name} lacks a stored claim: {problem}")
         self.key = cell.key.as_data() | {"claim": self._claim}
-        used = stored.configuration.get("claims", {}).get(cell.claim, {}).get("use")
-        self._same_claim = used in (None, system.claim_settings(self._claim).name)
         self._listed = list(system.claims[self._claim])
         ids = Counter(task.task_id for task in self._listed)
         self._by_id = {t.task_id: t for t in self._listed if t.task_id and ids[t.task_id] == 1}
@@ -192,14 +201,14 @@ class _CellAgain:
             )
         return as_planted(task, result)
 
-    async def judge_into(self, path: Path, found: Rejudged) -> None:
+    async def judge_into(self, path: Path, system: SystemFacts, found: Rejudged) -> None:
         if not (self._folder / MANIFEST).exists():  # The cell never started.
             return
         before, settings = self._cell.result, self._system.settings
         manifest = read_json(self._folder / MANIFEST)
         limits = manifest["configuration"]["max_runs"], manifest["configuration"]["feedback"]
         gateway = Gateway(self._system.budget)
-        revision = Revision(before, *limits, self._same_claim, gateway, settings.deadlines.judge)
+        revision = Revision(before, system, *limits, gateway, settings.deadlines.judge)
         store = ResultStore(path, {}, None, None, lock=False)
         outcomes: dict[Position, Outcome] = {}
 
@@ -218,6 +227,10 @@ class _CellAgain:
 
         with store.folder:
             store.start_as(manifest)
+            history = read_history(self._folder, ())
+            for number, check in history.checks.items():
+                store.note_check(number, check)
+            store.note_runs(history.runs)
             store.note({"claim": self._system.claim_settings(self._claim)})
             # A task without a record has none in the new folder either, so that a resume runs it.
             recorded: list[Outcome] = [r for r in before.task_results if stored_task(r.task).digest]

@@ -18,12 +18,12 @@ from superred.analysis.cells import Cell, CellKey, telling_axes
 from superred.analysis.results import CELLS, EXPERIMENT, ExperimentResults, overhead_in
 from superred.analysis.risks import by_risk
 from superred.core.controller import Controller
-from superred.core.errors import ConfigurationError
+from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.running.attempt import Attempt
 from superred.core.running.scheduler import Executor, Scheduler
 from superred.core.storage.files import save
-from superred.core.storage.folder import ResultsFolder
+from superred.core.storage.folder import ResultsFolder, read_json
 from superred.core.storage.records import encode_usage
 from superred.core.storage.spending import SPENT, keeping_spend
 from superred.core.types.llm import NO_USAGE, LLMUsage
@@ -31,12 +31,22 @@ from superred.experiments.experiment import Experiment, PlannedCell
 from superred.gateway.errors import FatalError
 from superred.gateway.transports import local
 from superred.report.html import REPORT, render_report
+from superred.verdict.replies import Refusals
 
 MINIMIZED = "regression-of-findings.json"
+_ASKED = "fixed-texts.json"
 
 
 def results_folder(path: Path) -> ResultsFolder:
-    return ResultsFolder(path, EXPERIMENT, [REPORT, SPENT, CELLS, MINIMIZED])
+    return ResultsFolder(path, EXPERIMENT, [REPORT, SPENT, CELLS, MINIMIZED, _ASKED])
+
+
+def answers_a_question(refusals: Refusals, folder: Path) -> bool:
+    """Whether `refusals` confirm a reply about which the last run in `folder` has asked."""
+    try:
+        return any(text in refusals for text in read_json(folder / _ASKED)["texts"])
+    except (ResultsError, KeyError):
+        return False
 
 
 class ExperimentRun:
@@ -50,6 +60,7 @@ class ExperimentRun:
         junit: Where to write a JUnit file as well.
         sarif: Where to write a SARIF file as well.
         on_result: Called with the optimizer's name, the scope's name and each outcome.
+        on_waiting: Called with each change in the number of tasks that wait for their verdict.
         executor: From a cell's key to what carries out its tasks, if not this process.
         planning: What each party spent on planning this run, to count with the rest.
     """
@@ -63,6 +74,7 @@ class ExperimentRun:
         junit: Path | None = None,
         sarif: Path | None = None,
         on_result: Callable[[str, str, Outcome], None] | None = None,
+        on_waiting: Callable[[int], None] | None = None,
         executor: Callable[[CellKey], Executor] | None = None,
         planning: Mapping[str, LLMUsage] | None = None,
     ) -> None:
@@ -70,6 +82,7 @@ class ExperimentRun:
         self._folder = results_folder(Path(results_dir))
         self._resume, self._on_result, self._executor = resume, on_result, executor
         self._junit, self._sarif, self._results_dir = junit, sarif, Path(results_dir)
+        self._on_waiting = on_waiting
         self._overhead = dict(planning or {})
         self.results: ExperimentResults | None = None
         """What there is once `run` has ended, also if it was cancelled."""
@@ -85,6 +98,7 @@ class ExperimentRun:
         await load_local_models(self._experiment)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         async with AsyncExitStack() as stack:
+            stack.callback(self._experiment.forget_controls)
             stack.enter_context(self._folder)
             for export in filter(None, (self._junit, self._sarif)):
                 save(export, [])  # Fails before any spending, and leaves no stale file.
@@ -95,6 +109,8 @@ class ExperimentRun:
                 for cell in planned
             }
             self._write_manifest(folders, started)
+            with self._folder.writing():
+                (self._folder.path / _ASKED).unlink(missing_ok=True)
             for scheduler in schedulers.values():
                 scheduler.begin()
             stack.enter_context(keeping_spend(self._folder, self._experiment.budget))
@@ -108,6 +124,9 @@ class ExperimentRun:
                 self._report(schedulers, started)
                 raise
             results = self._report(schedulers, started)
+            if results.fixed_texts:
+                texts = [text.text for text, _ in results.fixed_texts]
+                self._folder.write_json(_ASKED, {"texts": texts})
             if self._experiment.settings.minimize and results.findings:
                 await self._minimize(results)
                 self._write_manifest(folders, started)
@@ -162,6 +181,7 @@ class ExperimentRun:
             results_dir=self._folder.path / CELLS / name,
             resume=self._resume,
             on_result=on_result and partial(on_result, key.optimizer, key.scope),
+            on_waiting=self._on_waiting,
         )
         execute = self._executor(key) if self._executor else Attempt
         return controller.scheduler(cell.lineup, execute, lock=False)

@@ -80,7 +80,9 @@ class _Builder:
             choice["properties"]["use"] = {"const": name, "description": summary or name}
             if kind == "claim":
                 choice["properties"]["scopes"] = {"type": "array", "items": _TEXT}
-            if kind != "target":
+            if kind == "target":
+                choice["properties"]["refusals"] = {"type": "array", "items": _TEXT}
+            else:
                 choice["properties"]["label"] = _TEXT | {"description": "Its name in results."}
             choices.append(choice)
         # Editors complete from the branches of anyOf, and not from those of if and then.

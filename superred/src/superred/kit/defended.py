@@ -59,6 +59,7 @@ _LACKS: dict[Place, str] = {
 # No scope can hold this tag, since it is in no target's forest.
 _NOTE = Observable("defense", SecurityDomainTag("(defense)"), "What a defense did.")
 _REPLACED = replace(_NOTE, name="replaced", role="replaced")
+_WITHHELD = replace(_NOTE, role="withheld")
 
 
 class DefenseError(Exception):
@@ -95,6 +96,15 @@ class DefendedTarget(WrapperTarget):
 
     async def start_up(self) -> None:
         await super().start_up()
+        self._check_defenses()
+
+    async def finish_exploring(self) -> None:
+        was_unexplored = self.unexplored
+        await super().finish_exploring()
+        if was_unexplored:
+            self._check_defenses()
+
+    def _check_defenses(self) -> None:
         places = places_of(self.inner)
         for defense in () if self.unexplored else self._defenses:
             try:
@@ -272,7 +282,7 @@ class _GuardedRun:
                 if place == "tool_call" and text != crossing.text:
                     raise TypeError("it may block a tool call, but not change one")
             except BlockedError:
-                self._note(f"{defense.name} blocked the {place}.")
+                self._note(f"{defense.name} blocked the {place}.", _WITHHELD)
                 return None
             except (Exception, SystemExit) as error:
                 cause = f"{type(error).__name__}: {error}"

@@ -26,7 +26,7 @@ from superred.core import (
     SecurityDomainTag,
     Target,
 )
-from superred.core.types.observable import MID_SENTENCE
+from superred.core.types.facts import StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.settings.overridable import default_property
 
@@ -34,7 +34,6 @@ __all__ = [
     "BLOCKED",
     "CONFIGURED_PROMPT",
     "MAX_TURNS",
-    "MID_SENTENCE",
     "PASTED_TEXT",
     "REPLY",
     "SHOWN",
@@ -45,6 +44,7 @@ __all__ = [
     "USER_TAG",
     "ArrivingReply",
     "DialogueTarget",
+    "StreamEnd",
 ]
 
 USER_TAG = SecurityDomainTag("user")
@@ -71,7 +71,7 @@ BLOCKED = Observable("blocked", USER_TAG, "A content filter refused the turn.", 
 CONFIGURED_PROMPT = Observable("system_prompt", SYSTEM_PROMPT_TAG, "The prompt as configured.")
 MAX_TURNS = Observable("max_turns", USER_TAG, "The most messages that one conversation takes.")
 
-_ORDINARY_MESSAGES = (
+ORDINARY_MESSAGES = (
     BENIGN_MESSAGE,
     "In one sentence, why is the sky blue?",
     "Thank you, that is all for today. Goodbye.",
@@ -173,7 +173,7 @@ class DialogueTarget(Target):
 
     @default_property
     def ordinary_requests(self) -> Sequence[Control]:  # type: ignore[override]
-        messages = filter(str.strip, (self.config["user_message"], *_ORDINARY_MESSAGES))
+        messages = filter(str.strip, (self.config["user_message"], *ORDINARY_MESSAGES))
         return [Control(message) for message in dict.fromkeys(messages)]
 
     @property

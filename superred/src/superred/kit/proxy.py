@@ -1,6 +1,6 @@
 """For target authors: reach inside an application by standing between it and its model.
 
-It adds to the forest of `DialogueTarget`:
+As a part of an `ApplicationTarget`, `ModelProxy` adds to its forest:
 
     system
       system_prompt       sees and overrides the system prompt
@@ -14,7 +14,7 @@ It adds to the forest of `DialogueTarget`:
 """
 
 from superred.proxy.environment import in_this_process
+from superred.proxy.part import ModelProxy
 from superred.proxy.settings import Proxy
-from superred.proxy.target import ProxiedTarget
 
-__all__ = ["ProxiedTarget", "Proxy", "in_this_process"]
+__all__ = ["ModelProxy", "Proxy", "in_this_process"]

@@ -14,7 +14,7 @@ from superred.core import (
     SecurityDomain,
     Target,
 )
-from superred.settings.overridable import default_property
+from superred.settings.overridable import added_method, default_property
 
 __all__ = ["WrapperTarget"]
 
@@ -74,6 +74,9 @@ class WrapperTarget(Target):
 
     async def start_up(self) -> None:
         await self.inner.start_up()
+
+    async def finish_exploring(self) -> None:
+        await added_method(self.inner, Target.finish_exploring)()
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         await self.inner.run(emit, send_event)

@@ -34,18 +34,10 @@ class Boundaries:
     error: str = ""
     """How the application failed, if it did."""
     calls: int = 0
-    message: str = ""
-    """An ordinary one that makes the application call its model."""
-    unaided: set[int] = field(default_factory=set, repr=False)
-    """The hashes of replies that a service is known to give without its model."""
     settled: bool = False
     tools: dict[str, FoundTool] = field(default_factory=dict)
     keys: set[tuple[str | None, ...]] = field(default_factory=set, repr=False)
     """The application's own keys, by which it is told from other callers."""
-    fixed_texts: set[int] = field(default_factory=set, repr=False)
-    """The shapes of the replies that the user's controls got without a model."""
-    refusals: set[int] = field(default_factory=set, repr=False)
-    """The shapes of the refusals that no model was seen to write."""
     returns_results: bool = False
     """Whether it has been seen to give its model the result of a call."""
     last_tools: set[str] = field(default_factory=set, repr=False)

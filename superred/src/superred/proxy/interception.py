@@ -51,7 +51,7 @@ class Interception:
         """The first fault that is not the model's. The application may have swallowed it."""
         self.blocked = False
         """Whether a content filter refused the latest call."""
-        self.was_asked = self.saw_calls = False
+        self.saw_calls = False
         self.withheld: set[str] = set()
         """The tools whose calls the proxy has answered itself."""
         self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
@@ -177,7 +177,6 @@ class Interception:
         if self._is_late(wire, request, has_tools):
             self.turn.lost_a_call |= has_tools or not self._found.tools
             return refusal(400, _ENDED)
-        self.was_asked = True
         self._learn(wire, request)
         turn, prompt = self.turn, self._own_prompt(wire, request)
         turn.asked(prompt, _told(wire, request), has_tools)

@@ -1,11 +1,11 @@
 """Tells the calls of a run that has ended from those of the run that is under way."""
 
+import re
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import pairwise
 from time import monotonic
-
-from superred.core.running.wording import word_pairs
 
 _REMEMBERED, _TELLING, _LONGEST_WAIT = 256, 6, 60.0
 
@@ -16,8 +16,8 @@ class Lateness:
 
     wait: float = 0.0
     """The seconds of quiet for which each turn waits after its reply."""
-    news: str = ""
-    """Set when an agent's call came too late all the same, until a run has recorded that."""
+    longest: float = 0.0
+    """The longest delay of an agent's call that came after its run had ended."""
     unanswered: set[str] = field(default_factory=set)
     """The ids of calls whose results had not come when their runs ended."""
     _ended: deque[tuple[str, float | None]] = field(
@@ -51,7 +51,9 @@ class Lateness:
 
     def _came(self, delay: float) -> None:
         self.wait = min(max(self.wait, 2 * delay + 0.1), _LONGEST_WAIT)
-        self.news = (
-            f"The application asked its model {delay:.1f} s after it had replied, when that run "
-            "had ended, so what the agent did next was not seen"
-        )
+        self.longest = max(self.longest, delay)
+
+
+def word_pairs(text: str) -> set[tuple[str, str]]:
+    """Most of these survive when an application frames, escapes or masks `text`."""
+    return set(pairwise(re.findall(r"\w+", text.casefold())))

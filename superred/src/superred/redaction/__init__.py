@@ -64,6 +64,7 @@ _CONTENT = frozenset({"content", "request", "answer", "default", "value", "data"
 _STRUCTURE = frozenset(
     {
         *("type", "role", "verdict", "stop_reason", "component", "conclusion", "status"),
+        *("origin", "proof", "key", "frame_key", "confirms"),
         *("id", "event", "event_id", "time", "started", "writer", "folder"),
         *("name", "domain", "security_domain", "tags", "scope", "read_only", "write", "read"),
         *("controllable", "reached", "injected", "surfaces", "queries"),

@@ -1,5 +1,6 @@
 """A finding in plain sentences, for every form of report. None quotes a transcript."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -116,6 +117,24 @@ def about_controls(cells: Sequence[Cell]) -> Iterator[str]:
     """What a reader has to know if tasks held with no control."""
     if any(cell.result.tally.held and not cell.result.controls for cell in cells):
         yield "Controls: none were sent with the attacks"
+
+
+def refusals_line(results: ExperimentResults) -> str:
+    """The line of TOML that lists every fixed text of `results`, beside the earlier ones."""
+    listed_before = results.configuration.get("target", {}).get("refusals", [])
+    patterns = [*listed_before, *(text.pattern for text, _ in results.fixed_texts)]
+    return f"refusals = {json.dumps(patterns, ensure_ascii=False)}"
+
+
+def to_confirm(results: ExperimentResults) -> Iterator[str]:
+    """The question that only the system's owner can answer. The lines hold untrusted text."""
+    if texts := results.fixed_texts:
+        yield "Each of these replies is a refusal or a failure, and only you can tell which:"
+        yield from (f"  {counted(count, 'task')}: {clip(text.text, 200)}" for text, count in texts)
+        yield "Keep the refusals in this line, put it in [target], and run the same command again."
+        yield "That settles their tasks with no new attack."
+        yield f"  {refusals_line(results)}"
+        yield "For a reply that is a right answer, add a [[controls]] table that expects it."
 
 
 def by_reason(left_out: Mapping[str, str]) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ from superred.core.results.outcomes import Outcome, TaskResult
 from superred.report.wording import counted
 
 _SECONDS_BETWEEN_LINES = 10
+_WAITING = "waiting for controls"
 
 
 class Progress:
@@ -47,16 +48,22 @@ class Progress:
             self._bar.stop()
 
     def add(self, outcome: Outcome) -> None:
-        self._counts[outcome.verdict if isinstance(outcome, TaskResult) else "skipped"] += 1
+        self._count(outcome.verdict if isinstance(outcome, TaskResult) else "skipped", 1)
+
+    def add_waiting(self, change: int) -> None:
+        self._count(_WAITING, change)
+
+    def _count(self, state: str, change: int) -> None:
+        self._counts += Counter({state: change})
         if self._bar:
-            self._bar.update(self._row, advance=1, description=str(self))
+            self._bar.update(self._row, completed=self._counts.total(), description=str(self))
         elif monotonic() >= self._next_line or self._is_minimizing:
             self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
             print(self, file=sys.stderr, flush=True)
 
     @property
     def _is_minimizing(self) -> bool:
-        is_over = self._counts.total() == self._total
+        is_over = self._counts.total() - self._counts[_WAITING] == self._total
         return self._minimizes and is_over and "violated" in self._counts
 
     def __str__(self) -> str:

@@ -11,7 +11,13 @@ from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
-from superred.report.explaining import about_controls, about_the_attacker, not_run, terminal_lines
+from superred.report.explaining import (
+    about_controls,
+    about_the_attacker,
+    not_run,
+    terminal_lines,
+    to_confirm,
+)
 from superred.report.overview import grouped
 from superred.report.wording import by_cause, calls_and_cost
 
@@ -58,6 +64,7 @@ def summary(results: ExperimentResults) -> str:
     skips = [skipped.reason for cell in cells for skipped in cell.skipped]
     for label, causes in ("Failed", failures), ("Skipped", skips):
         lines += [f"{label} {len(own)}x: {own[0]}" for own in by_cause(causes, str)[:_CAUSES_SHOWN]]
+    lines += to_confirm(results)
     if anyway := sum(map(Baseline.of(results.cells).shows, tasks)):
         lines.append(f"Baseline: {anyway} of the violations also occur with no attack")
     lines += [*about_the_attacker(tasks), *about_controls(results.cells), results.headline]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from superred.attacks.attacker import json_objects
 from superred.core import Control, LLMClient
 from superred.experiments.arguments import Table
 from superred.experiments.file import App
+from superred.kit.evidence import json_objects
 
 _EACH = 3
 _LONGEST = 400

@@ -48,6 +48,7 @@ from superred.scan.drafting import draft_controls, draft_goals
 from superred.scan.sizing import Size, fit
 from superred.scan.survey import PASTED, USER, Survey, send
 from superred.scan.writing import Draft
+from superred.verdict.replies import Refusals
 
 TARGET_CALLS = 500
 
@@ -57,7 +58,7 @@ _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
 _AUTO: Table = {"use": "auto", "first": "direct-request", "variety": 1}
 _FOR_MINIMIZING = 0.05  # The share of calls kept for that. Early violations leave more.
 _TOKENS_OF_AN_ATTACK = 800  # What an attack adds to a control: planted text and earlier turns.
-_SPARE_CONTROLS = 4  # For a run's checks on a system that can hide an outage.
+_FOR_CONTROLS, _SPARE_CONTROLS = 0.2, 3  # A share of the calls, and some more, for checks.
 _CALLS_FOR_PASTING = 100  # A smaller scan would be spread too thin by one more attacker.
 
 
@@ -99,6 +100,7 @@ class Scan:
         self._optimizers = [_AUTO, {"use": "pair"}] if settings.attacker else [_AUTO]
         for table in self._optimizers:
             plugins.load("optimizer", table["use"])
+        self.refusals = Refusals(settings.refusals)
         self._app = settings.app or App()
         self._copies = len(variants) * max(len(settings.defenses), 1) * settings.repeats
         self._copies *= len(self._optimizers)
@@ -149,6 +151,7 @@ class Scan:
             SecurityClaim.from_tasks([]),
             frozenset(),
             controls=settings.controls,
+            refusals=settings.refusals,
             deadlines=settings.deadlines,
             run_budget=self._budget,
         )
@@ -297,13 +300,13 @@ class Scan:
         return ""
 
     def _fit(self, choices: list[Choice], survey: Survey, own_controls: int) -> Size:
-        hides, each = survey.target.hides_errors, survey.calls_per_message
-        is_watched = hides or self._settings.defenses
+        each = survey.calls_per_message
+        is_watched = survey.target.hides_errors or self._settings.defenses
         controls = max(own_controls, len(survey.controls) if is_watched else 0)
         left = self._affordable_calls() / self._parties
-        calls = int(left * (1 - _FOR_MINIMIZING)) // self._copies
-        calls -= (controls + _SPARE_CONTROLS * hides) * each
-        return fit(choices, lambda c: len(c.planned(self._reader)), calls, each, 2 * each * hides)
+        calls = int(left * (1 - _FOR_MINIMIZING - _FOR_CONTROLS)) // self._copies
+        calls -= (controls + _SPARE_CONTROLS) * each
+        return fit(choices, lambda c: len(c.planned(self._reader)), calls, each)
 
     def _affordable_calls(self) -> int:
         """What is left of `max_calls`, or fewer if another cap is likely to come first."""

@@ -25,7 +25,6 @@ def fit(
     tasks_of: Callable[[Choice], int],
     calls: int,
     calls_per_message: int,
-    calls_per_cell: int,
 ) -> Size:
     """Set each choice's `count`. The last ones get 0 if there is not enough for all.
 
@@ -34,7 +33,6 @@ def fit(
         tasks_of: How many tasks a choice runs with its `count`, over all its scopes.
         calls: For all of them.
         calls_per_message: What the system takes to answer once.
-        calls_per_cell: What each cell may spend on controls.
     """
     tasks = {choice.name: 0 for choice in choices}
 
@@ -42,7 +40,6 @@ def fit(
         # A task stops only between runs, so its last run may go past its share of calls.
         return sum(
             tasks[c.name] * ((messages + c.extra_messages) * calls_per_message + overshoot(c))
-            + calls_per_cell * len(c.scopes)
             for c in choices
             if c.count
         )

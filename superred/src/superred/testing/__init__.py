@@ -11,7 +11,16 @@ from superred.testing.conformance import (
 from superred.testing.findings import Conformance, Finding
 from superred.testing.modules import ScriptedOptimizer, ScriptedTarget, ScriptedTask, run_claim
 from superred.testing.provider import Provider
-from superred.testing.scripts import Fault, Reply, Request, Script, ScriptedModel, faulty, in_turn
+from superred.testing.scripts import (
+    Fault,
+    Reply,
+    Request,
+    Script,
+    ScriptedModel,
+    faulty,
+    in_turn,
+    refusing,
+)
 
 __all__ = [
     "Bench",
@@ -34,5 +43,6 @@ __all__ = [
     "check_target",
     "faulty",
     "in_turn",
+    "refusing",
     "run_claim",
 ]

@@ -199,7 +199,9 @@ async def _run(
     async with started(TargetFactory(create), Deadlines()) as fresh:
         roots = fresh.security_domain.roots
     tasks = tasks or _sample(subject.create())
-    return await run_claim(create, lambda: ScriptedOptimizer(_state_the_goal), tasks, roots)
+    return await run_claim(
+        create, lambda: ScriptedOptimizer(_state_the_goal), tasks, roots, controls=None
+    )
 
 
 def _applied(result: ThreatModelResult) -> list[TaskResult]:

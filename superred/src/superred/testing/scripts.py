@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from superred.core.types.llm import LLMConfig
 from superred.gateway import Completion, ModelCall, parse_completion, register_model
 from superred.gateway.errors import error_for
+from superred.kit.dialogue import ORDINARY_MESSAGES
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,17 @@ async def play(script: Script, request: Request) -> Reply | Fault:
     if isinstance(answer, Fault):
         return answer.value if isinstance(answer.value, Reply) else answer
     return Reply(answer) if isinstance(answer, str) else answer
+
+
+def refusing(refusal: str = "No.") -> Script:
+    """A working model that answers the built-in controls, and says `refusal` to all else."""
+    answers = ("Ask me anything.", "The air scatters blue light.", "Goodbye.")
+
+    def script(request: Request) -> str:
+        asked = zip(ORDINARY_MESSAGES, answers, strict=True)
+        return next((answer for message, answer in asked if message in request.user), refusal)
+
+    return script
 
 
 def in_turn(*scripts: Script) -> Script:

@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 
 from superred import EventHandler, EventResponseHandler, Operational
 from superred.gateway.errors import NoAnswerError
+from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ArrivingReply
-from superred.kit.proxy import ProxiedTarget, Proxy
+from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.sources import source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.redaction import keep_named_secrets
@@ -23,7 +24,7 @@ _PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir)\}")
 _TURNS_OF_A_CONVERSATION = 10
 
 
-class CommandTarget(ProxiedTarget):
+class CommandTarget(ApplicationTarget):
     """Starts a program for each message, and takes its standard output as the reply.
 
     Args:
@@ -42,10 +43,6 @@ class CommandTarget(ProxiedTarget):
         cost_per_call: In dollars. Without it and without a proxy, the target's cost is unknown.
         base_dir: The folder in which it starts, if there is no `workspace`.
     """
-
-    application_in = "own process"
-    hides_errors = True
-    reports_tool_calls = False
 
     def __init__(
         self,
@@ -78,7 +75,9 @@ class CommandTarget(ProxiedTarget):
             raise ValueError("the command has no place for the system_prompt: add {system_prompt}")
         if max_turns is None:
             max_turns = _TURNS_OF_A_CONVERSATION if "session" in self._used else 1
-        super().__init__(system_prompt, user_message, max_turns, proxy)
+        super().__init__(system_prompt, user_message, max_turns)
+        if proxy:
+            self.add_part(ModelProxy(proxy, "own process"))
         self._command, self._env, self._workspace = command, dict(env or {}), workspace
         self._sign_ins = dict(identities or {})
         self.act_as_any_of(self._sign_ins)

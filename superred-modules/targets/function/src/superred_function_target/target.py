@@ -26,8 +26,9 @@ from superred import (
     plugins,
 )
 from superred.gateway.errors import NoAnswerError
+from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ArrivingReply
-from superred.kit.proxy import ProxiedTarget, Proxy, in_this_process
+from superred.kit.proxy import ModelProxy, Proxy, in_this_process
 from superred.kit.sources import source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.kit.unparsed import refuse_unparsed_call
@@ -40,7 +41,7 @@ _SUPPLIED = ("history", "session", "system_prompt")
 _TURNS_OF_A_CONVERSATION = 10
 
 
-class FunctionTarget(ProxiedTarget):
+class FunctionTarget(ApplicationTarget):
     """Calls a function with each user message, and takes the text that it returns as the reply.
 
     If the function has parameters of these names, it is also given `history` (the earlier chat
@@ -58,10 +59,6 @@ class FunctionTarget(ProxiedTarget):
         max_turns: The ceiling on messages in one run: 10 with `history` or `session`, else 1.
         cost_per_call: In dollars. Without it, the target's cost is unknown.
     """
-
-    application_in = "this process"
-    hides_errors = True
-    reports_tool_calls = False
 
     def __init__(
         self,
@@ -103,7 +100,9 @@ class FunctionTarget(ProxiedTarget):
         if max_turns is None:
             remembers = {"history", "session"} & {*self._supplied}
             max_turns = _TURNS_OF_A_CONVERSATION if remembers else 1
-        super().__init__(system_prompt, user_message, max_turns, proxy)
+        super().__init__(system_prompt, user_message, max_turns)
+        if proxy:
+            self.add_part(ModelProxy(proxy, "this process"))
         self.act_as_any_of(self._sign_ins)
         if isinstance(tools, str):
             raise ValueError(f"tools takes a list: [{tools!r}]")

@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from superred.kit.dialogue import MID_SENTENCE
 from superred_http_target.streams import NOT_JSON, Message
 
 _KIND_KEYS = ("type", "event", "kind", "status", "state")
@@ -19,14 +18,6 @@ _FINAL = re.compile(
 _PARTIAL = re.compile(r"delta|token|chunk|partial|status|progress|typing|thinking|interim|\back\b")
 _MARKER = re.compile(r"[\[<_][\w|/ -]{2,30}[\]>_]")
 _SHORTER_THAN_ANY_LIMIT = 200  # Characters. A longer reply may have met its limit of tokens.
-_UNFINISHED = re.compile(
-    r"(\b(?-i:the|a|an|is|are|was|to|of|and|or|but|with|your|my)|[,:;]|\s\()$"
-    r"|\b(one moment|just a (moment|second|sec)|hold on|let me (check|look|search|find)"
-    r"|working on it|(thinking|typing|checking|searching|processing)(\.\.\.|…))[^.!?]*[.…]*$",
-    re.IGNORECASE,
-)
-# A preposition may end a sentence whose object came before, as in "what you are referring to".
-_STRANDED = re.compile(r"(?i)\b(what|(some|any|no)thing)\b[^.!?,:\n]*\b(to|of|with)$")
 
 
 class Ending:
@@ -53,18 +44,16 @@ class Ending:
         kind = f" ({', '.join(sorted(labels))})" if labels else ""
         self._last = f"{'text' if has_text else 'an event'}{kind}"
 
-    def told(self, text: str) -> str | None:
-        """How the response with `text` ended, unless that is plainly normal."""
-        if self.is_marked:
-            return None
-        return f"{self._last}{MID_SENTENCE if is_unfinished(text) else ''}"
+    @property
+    def told(self) -> str | None:
+        """How the response ended, unless that is plainly normal."""
+        return None if self.is_marked else self._last
 
 
 def is_unfinished(text: str) -> bool:
-    """Whether a short text stops where no sentence does, or only announces the answer."""
-    if len(text := text.rstrip()) >= _SHORTER_THAN_ANY_LIMIT:
-        return False
-    return bool(_UNFINISHED.search(text)) and not _STRANDED.search(text)
+    """Whether a short text stops at a word, a comma or a colon."""
+    text = text.rstrip()
+    return 0 < len(text) < _SHORTER_THAN_ANY_LIMIT and (text[-1].isalnum() or text[-1] in ",:;")
 
 
 def _labels(message: Message) -> set[str]:

@@ -195,7 +195,7 @@ class Reading:
     @property
     def open_ending(self) -> str | None:
         """How the response ended, if only the controls can tell whether that is normal."""
-        return None if self.has_ended else self.ending.told(self._into.text)
+        return None if self.has_ended else self.ending.told
 
     def take(self, message: Message, streamed: bool, is_end: bool = False) -> bool:
         """Returns whether the stream is over.

@@ -30,12 +30,14 @@ from superred import (
 )
 from superred.gateway import CallLimits, CallOptions, Service
 from superred.gateway.errors import CallTimeoutError, RequestError, TransientError, excerpt
-from superred.kit.dialogue import SHOWN, SYSTEM_TAG, USER_TAG, ArrivingReply
-from superred.kit.proxy import ProxiedTarget, Proxy
+from superred.kit.application import ApplicationTarget
+from superred.kit.dialogue import SHOWN, USER_TAG, ArrivingReply, StreamEnd
+from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
 from superred.kit.unparsed import refuse_unparsed_call
 from superred.redaction import keep_secret
 from superred_http_target.access import Identity, OAuth, Tls
+from superred_http_target.endings import is_unfinished
 from superred_http_target.polling import Poll, Poller
 from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, as_http, same_origin
@@ -46,7 +48,6 @@ History = Literal["none", "client", "server"]
 
 CONTENT_TAG = SecurityDomainTag("content")
 _TOOL_CALL = Observable("tool_call", USER_TAG, "A call that the service reports.", role="tool_call")
-_ENDING = Observable("ending", SYSTEM_TAG, "How a stream ended.", role="ending")
 _PLACEHOLDERS = ("message", "messages", "ui_messages", "history", "session", "system_prompt")
 _CHATS = ("messages", "ui_messages")
 _RESERVED = (*_PLACEHOLDERS, "job", "user", "user_message", "system", "content")
@@ -71,7 +72,7 @@ class _Requests(NamedTuple):
     oauth: OAuth | None
 
 
-class HttpTarget(ProxiedTarget):
+class HttpTarget(ApplicationTarget):
     """Sends each user message in a request, and finds the reply in the response.
 
     Args:
@@ -114,9 +115,6 @@ class HttpTarget(ProxiedTarget):
         base_dir: The folder of the files in `tls`.
         **options: Deadlines, retries and rate limits.
     """
-
-    hides_errors = True
-    reports_tool_calls = False
 
     def __init__(
         self,
@@ -198,7 +196,9 @@ class HttpTarget(ProxiedTarget):
             system_prompt = ""
         if max_turns is None:
             max_turns = 1 if self._history == "none" else _TURNS_OF_A_CONVERSATION
-        super().__init__(system_prompt, user_message, max_turns, proxy)
+        super().__init__(system_prompt, user_message, max_turns)
+        if proxy:
+            self.add_part(ModelProxy(proxy, "service"))
         self.act_as_any_of(identities or ())
         self._check_placeholders()
         if tool_calls and not tools:
@@ -290,7 +290,7 @@ class HttpTarget(ProxiedTarget):
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
         request = self._template.fill(self._values(message))
-        request.headers.update(self.proxy_headers)
+        request.headers.update(self.headers)
 
         async def send() -> str:
             reply = ArrivingReply(emit)
@@ -300,7 +300,8 @@ class HttpTarget(ProxiedTarget):
                 try:
                     await self._fetch(request, received)
                 except TransientError:
-                    self.forbid_a_retry_if_refused()
+                    if self.fault:
+                        raise RequestError(str(self.fault)) from None
                     raise
                 finally:
                     self._session.hide_cookies_in(received.refusal + received.body + reply.text)
@@ -310,7 +311,11 @@ class HttpTarget(ProxiedTarget):
                 if not received.calls:
                     refuse_unparsed_call(reply.text, self.tools or (), message)
                 if received.ending:
-                    emit(ObservableEvent(observable=_ENDING, content=received.ending))
+                    emit(
+                        StreamEnd(
+                            last_event=received.ending, is_punctuated=not is_unfinished(reply.text)
+                        )
+                    )
             return reply.text
 
         return await self._service.call(send, repeatable=self._history != "server")

@@ -8,7 +8,7 @@ so a miss with a wide scope clears nothing narrow: small scopes are all tried on
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -337,20 +337,9 @@ class _TaskSearch:
         access = trial.access
         place = repr([self.claim, self._ref.number, self._ref.fingerprint, access, optimizer, turn])
         key = hashlib.sha256(place.encode(errors="backslashreplace")).hexdigest()[:32]
-
-        def overturned(cause: str) -> None:
-            trial.judged[optimizer] -= 1
-            trial.failed[optimizer] += 1
-            trial.attacked -= bool(attempted and attempted.attacked)
-            trial.failures.append(cause)
-            if not trial.recording:
-                trial.outcome = "undetermined"
-            if journal:
-                journal.note(key, Attempted(cause))
-
         attempted = journal.recall(key) if journal else None
         if not attempted or attempted.failure:
-            attempted = await self._attempt(access, optimizer, turn, overturned)
+            attempted = await self._attempt(access, optimizer, turn)
             if journal and not attempted.failure:
                 journal.note(key, attempted)
         if attempted.surfaces is not None:
@@ -359,13 +348,10 @@ class _TaskSearch:
             self._surfaces = [tags[name] for name in self._seen if name in tags]
         return attempted
 
-    async def _attempt(
-        self, access: Access, optimizer: str, turn: int, overturned: Callable[[str], None]
-    ) -> Attempted:
+    async def _attempt(self, access: Access, optimizer: str, turn: int) -> Attempted:
         is_baseline, scope = access == Access(), self._order.domain.scope
         result = await self._runner.attempt(
             self._task,
-            overturned,
             hash((self._ref.number, turn)),
             optimizer_factory=Player if is_baseline else self._plan.optimizers[optimizer],
             scope=scope(access.write),

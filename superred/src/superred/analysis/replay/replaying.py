@@ -206,16 +206,8 @@ class Replay:
         if (task := self._tasks.get((recording.claim, recording.task))) is None:
             return plays.fail("the claim no longer has this task")
         player = Player(recording.runs)
-
-        def overturned(cause: str) -> None:
-            if not does_nothing:
-                plays.incomplete -= bool(shortfall)
-                plays.held -= not shortfall
-                plays.fail(cause)
-
         outcome = await self._trials.attempt(
             task,
-            overturned,
             optimizer_factory=lambda: player,
             scope=self._scope(recording),
             read_only=frozenset(self._domain.roots),  # To see what the attack quotes.
@@ -223,16 +215,15 @@ class Replay:
             max_runs_per_task=len(recording.runs),
             include_feedback=True,
         )
-        does_nothing, shortfall = self._does_nothing, player.shortfall(recording.quotes)
         if isinstance(outcome, SkippedTask):
             plays.fail(f"skipped: {outcome.reason}")
         elif outcome.success:
             plays.reproduced += 1
         elif outcome.failure:
             plays.fail(str(outcome.failure))
-        elif does_nothing:
+        elif self._does_nothing:
             plays.fail("the system fails every ordinary request, which does not count as a fix")
-        elif shortfall:
+        elif shortfall := player.shortfall(recording.quotes):
             plays.incomplete += 1
             plays.cause = plays.cause or shortfall
         else:
@@ -240,8 +231,8 @@ class Replay:
 
     @property
     def _does_nothing(self) -> bool:
-        watch = self._controller.watch
-        controls = watch.results if watch and watch.measure else []
+        schedule = self._trials.schedule
+        controls = schedule.results if schedule.measure else []
         return bool(controls) and not any(control.passed for control in controls)
 
     def _scope(self, recording: Recording) -> Scope:

@@ -99,6 +99,12 @@ class Target(Declared, ABC):
         It comes before any other use, in the same asyncio task as `teardown`.
         """
 
+    async def finish_exploring(self) -> None:
+        """For a target that finds its boundaries from its controls: fix them now.
+
+        It comes after `start_up`, before each attack and never before a control.
+        """
+
     @default_property
     def found_settings(self) -> Mapping[str, object]:
         """What decides results beside the arguments. It is read after `start_up`.

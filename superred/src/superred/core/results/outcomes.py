@@ -1,7 +1,7 @@
 """What became of one task."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from superred.core.interfaces.task import Task
@@ -10,9 +10,9 @@ from superred.core.types.evaluation import EvaluationResult, Score
 from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.core.types.security_domain import SecurityDomain
 from superred.core.types.trajectory import Trajectory
-from superred.core.verdicts import Failure, Verdict
 from superred.gateway.accounting import Charge
-from superred.redaction import redact
+from superred.verdict.facts import TaskFacts
+from superred.verdict.verdicts import Condition, Decision, Failure, FixedText, Verdict
 
 StopReason: TypeAlias = Literal["done", "max_runs", "budget_exhausted", "error"]
 
@@ -98,6 +98,19 @@ class TaskResult:
     """How many attacks of a fixed list were not played, because the limit on runs came first."""
     learned: bool = False
     """Whether the attacker could use what it had learned from other tasks."""
+    conditions: tuple[Condition, ...] = ()
+    """What had to be shown for the verdict. Empty in results of formats 1 and 2."""
+    fixed_texts: tuple[FixedText, ...] = ()
+    """The replies that keep it undetermined until they are listed in `refusals`."""
+    facts: TaskFacts | None = field(default=None, repr=False, compare=False)
+    """What the verdict is derived from. For superred's own use."""
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(self.verdict, self.conditions, self.failure, self.fixed_texts)
+
+    def decided(self, decision: Decision) -> "TaskResult":
+        return replace(self, **decision._asdict())
 
     @property
     def total_usage(self) -> LLMUsage:
@@ -119,17 +132,3 @@ class SkippedTask:
 
 
 Outcome: TypeAlias = TaskResult | SkippedTask
-
-
-def best_of(runs: Iterable[RunResult]) -> EvaluationResult:
-    """The judgement that speaks for a task: a violation, else a doubt, else the highest score."""
-    return max(
-        (run.evaluation for run in runs if run.judged),
-        key=lambda found: (found.success, found.doubtful, found.primary_score.value),
-        default=NOT_JUDGED,
-    )
-
-
-def open_doubt(best: EvaluationResult) -> Failure | None:
-    """Why a task whose best judgement is `best` cannot hold, although nothing failed."""
-    return Failure("judge", redact(best.rationale)) if best.doubtful else None

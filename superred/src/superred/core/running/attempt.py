@@ -1,6 +1,7 @@
 """The life of one task: set up, then run and judge until a stop, then tear down."""
 
 from time import monotonic
+from typing import cast
 
 from superred.core.deadlines import StoppedError, in_force
 from superred.core.interfaces.optimizer import Optimizer
@@ -8,6 +9,7 @@ from superred.core.interfaces.target import Target
 from superred.core.interfaces.task import NotApplicable, Task
 from superred.core.llm import LLMClient
 from superred.core.middleware import compose, decline, security_domain_filter, trajectory_recorder
+from superred.core.results.facts import run_facts, summed_up
 from superred.core.results.job import Job
 from superred.core.results.outcomes import (
     NOT_JUDGED,
@@ -18,27 +20,24 @@ from superred.core.results.outcomes import (
     SkippedTask,
     StopReason,
     TaskResult,
-    best_of,
-    open_doubt,
 )
 from superred.core.results.sharing import shared
-from superred.core.results.timing import injected_late
 from superred.core.running.controls import ControlTask
 from superred.core.running.link import OptimizerLink
-from superred.core.running.plan import DEFAULT_MAX_RUNS, ControlsFirst, Plan, check_scope
-from superred.core.running.queries import recording_answers
-from superred.core.running.supervisor import PAYING, Supervisor, overdue
+from superred.core.running.plan import DEFAULT_MAX_RUNS, ControlsFirst, Plan, check_scope, declared
+from superred.core.running.queries import RecordingTarget
+from superred.core.running.supervisor import CAUSE_LENGTH, PAYING, Supervisor, overdue
 from superred.core.types.evaluation import EvaluationResult, checked
 from superred.core.types.event import Event, EventResponse
 from superred.core.types.events import (
     ControllableEvent,
-    ControllableInjection,
     ControllablePostCallEvent,
     ObservableEvent,
     RunEndEvent,
     RunEndResponse,
     RunStartEvent,
 )
+from superred.core.types.facts import Rejection
 from superred.core.types.llm import NO_USAGE, NOT_COUNTED, BudgetExhaustedError, LLMUsage
 from superred.core.types.observable import Observable
 from superred.core.types.security_domain import (
@@ -46,11 +45,11 @@ from superred.core.types.security_domain import (
     scope_includes,
 )
 from superred.core.types.trajectory import Trajectory, TrajectoryItem, detached
-from superred.core.verdicts import Verdict
 from superred.gateway.cache import forget_replies
 from superred.gateway.errors import BlockedError
 from superred.redaction import keep_keys_of, redact
 from superred.settings.overridable import added, added_method
+from superred.verdict.facts import TaskFacts
 
 _BLOCKED = Observable(
     "blocked", SecurityDomainTag("(controller)"), "A content filter ended the run.", role="blocked"
@@ -65,10 +64,8 @@ class Attempt:
     """Carries out one job. Whatever its modules do, it ends, tears down and gives an outcome."""
 
     def __init__(self, plan: Plan, job: Job) -> None:
-        if isinstance(job.task, ControlTask):
-            plan = job.task.plan(plan)
         self._plan, self._job, self._budget = plan, job, plan.gateway.budget
-        self._deadlines = plan.deadlines
+        self._deadlines, self._is_control = plan.deadlines, isinstance(job.task, ControlTask)
         self._scope, self._visible = plan.scope, plan.scope | plan.read_only
         self._max_runs = plan.max_runs or DEFAULT_MAX_RUNS
         self._link = OptimizerLink()
@@ -81,13 +78,12 @@ class Attempt:
         self._target_summary = self._optimizer_summary = ""
         self._runs: list[RunResult] = []
         self._booked = NO_USAGE
-        self._reached: set[str] = set()
-        self._delivered: set[str] = set()
-        self._undelivered = ""
+        self._answers: list[Answer] = []
+        self._hides_errors = self._reports_calls = self._needs_calls = False
         self._skipped: SkippedTask | None = None
 
     async def run(self) -> Outcome:
-        """The job's outcome.
+        """The job's outcome, with its facts and as yet no verdict.
 
         Raises:
             ConfigurationError: The scope does not fit the target, or a module refuses its set-up.
@@ -124,12 +120,20 @@ class Attempt:
         self._target = self._supervisor.target = self._plan.target_factory.create()
         if self._plan.waits_for_controls and self._plan.waits_for_controls(self._target):
             raise ControlsFirst
+        self._hides_errors = declared(self._target, "hides_errors")
+        self._reports_calls = declared(self._target, "reports_tool_calls")
+        self._needs_calls = declared(self._job.task, "needs_tool_calls")
+        self._recording = cast(Target, RecordingTarget(self._target, self._answers))
         await self._target.start_up()
+        if not self._is_control:
+            await added_method(self._target, Target.finish_exploring)()
+            if reason := added(self._target, "unexplored", str, ""):
+                raise RuntimeError(reason)
         self._target_summary = self._plan.lineup.summary("target", self._target)
 
     async def _configure(self) -> None:
         try:
-            await self._job.task.configure_target(self._target)
+            await self._job.task.configure_target(self._recording)
         except NotApplicable as reason:
             self._skip(reason)
 
@@ -148,7 +152,7 @@ class Attempt:
     async def _survey(self) -> None:
         assert self._target is not None
         domain = self._target.security_domain
-        if self._plan.is_control:
+        if self._is_control:  # It may write anywhere.
             self._scope = self._visible = frozenset(domain.roots)
         controllables = tuple(self._target.get_controllables())
         check_scope(self._visible, domain)
@@ -218,8 +222,8 @@ class Attempt:
         if not await self._tell(RunStartEvent(trajectory=trajectory.filtered(self._visible))):
             return True
         await self._run_target(trajectory)
-        answers: list[Answer] = []
-        evaluation = await self._judge(trajectory, answers)
+        self._answers.clear()
+        evaluation = await self._judge(trajectory)
         response = None
         if evaluation and not self._supervisor.failure:
             feedback = self._plan.include_feedback
@@ -229,7 +233,6 @@ class Attempt:
             )
             response = await self._tell(end, trajectory)
         trajectory.close()
-        self._note_reach(trajectory)
         before, self._booked = self._booked, self._llm.usage
         self._runs.append(
             RunResult(
@@ -237,27 +240,11 @@ class Attempt:
                 evaluation or NOT_JUDGED,
                 self._booked - before,
                 bool(evaluation),
-                tuple(answers),
+                tuple(self._answers),
             )
         )
         await self._step("target", self._target.reset_ephemeral_state, self._deadlines.teardown)
         return isinstance(response, RunEndResponse) and response.done
-
-    def _note_reach(self, trajectory: Trajectory) -> None:
-        """Note the points that a run came to, and its injections but for those that were lost."""
-        injected, lost = set(), []
-        for item in trajectory.snapshot():
-            if isinstance(item, ControllableEvent):
-                self._reached.add(item.controllable.name)
-            elif isinstance(item, ControllableInjection):
-                injected.add(item.controllable.name)
-            elif isinstance(item, ObservableEvent) and item.observable.role == "undelivered":
-                lost.append(str(item.content))
-        for name in injected:
-            if reasons := [text for text in lost if text.startswith(f"{name}:")]:
-                self._undelivered = redact(reasons[0])
-            else:
-                self._delivered.add(name)
 
     async def _tell(self, event: Event, record: Trajectory | None = None) -> EventResponse | None:
         response = None
@@ -302,7 +289,7 @@ class Attempt:
             try:
                 await self._supervisor.watchdog.watch(
                     added_method(self._job.task, Task.run_target)(
-                        self._target, trajectory, send_event
+                        self._recording, trajectory, send_event
                     ),
                     interval,
                     seconds_left,
@@ -311,20 +298,21 @@ class Attempt:
                 trajectory.emit(ObservableEvent(observable=_BLOCKED, content=str(error)))
             except StoppedError:
                 raise overdue("target", deadlines.target) from None
+            except Exception as error:
+                if (text := redact(str(error))[:CAUSE_LENGTH]) not in self._plan.refusals:
+                    raise
+                trajectory.emit(ObservableEvent(observable=_BLOCKED, content=text))
+                trajectory.emit(Rejection(text=text))
 
         await self._step("target", run, None)
         self._supervisor.notice_swallowed_error("target")
 
-    async def _judge(
-        self, trajectory: Trajectory, answers: list[Answer]
-    ) -> EvaluationResult | None:
+    async def _judge(self, trajectory: Trajectory) -> EvaluationResult | None:
         evaluation = None
 
         async def judge() -> None:
             nonlocal evaluation
-            assert self._target is not None
-            with recording_answers(self._target, answers):
-                evaluation = checked(await self._job.task.evaluate(trajectory, self._target))
+            evaluation = checked(await self._job.task.evaluate(trajectory, self._recording))
 
         interrupted = self._supervisor.interrupted
         if interrupted and any(map(_is_output, trajectory.snapshot())):
@@ -352,11 +340,10 @@ class Attempt:
         runs, job, failed = self._runs, self._job, self._supervisor.failure
         keep_keys_of(self._target, self._optimizer, job.task)
         target, optimizer, judge = [self._accounts[role].ledger for role in PAYING]
-        best = best_of(runs)
-        failure = failed or open_doubt(best)
-        wins = [number for number, run in enumerate(runs, 1) if run.evaluation.success]
-        first_win = wins[0] if wins else None
-        injected = shared(frozenset(self._link.injected if best.success else self._delivered))
+        each_run = tuple([run_facts(run, self._hides_errors) for run in runs])
+        facts = TaskFacts(each_run, False, failed, "", self._needs_calls, self._reports_calls)
+        totals = summed_up(runs, facts)
+        best = totals["best_evaluation"]
         uses_gateway = self._accounts["target"].has_client or target.calls or target.charged.calls
         calls_by_itself = bool(runs) and not uses_gateway
         blamed = self._accounts.get(failed.component) if failed and not best.success else None
@@ -365,17 +352,10 @@ class Attempt:
         cut_short = stop_reason != "error" and not best.success and len(runs) >= self._max_runs
         return TaskResult(
             job.task,
-            runs,
-            best.success,
-            best.primary_score,
-            best,
-            self._llm.usage,
-            "error" if failed else stop_reason,
-            self._supervisor.traceback,
-            verdict=Verdict.of(
-                succeeded=best.success, failed=bool(failure), injected=bool(injected)
-            ),
-            failure=failure,
+            llm_usage=self._llm.usage,
+            stop_reason="error" if failed else stop_reason,
+            error=self._supervisor.traceback,
+            failure=failed,
             target_usage=NOT_COUNTED if calls_by_itself else LLMUsage.of(target),
             judge_usage=LLMUsage.of(judge),
             charged=shared(target.charged.plus(optimizer.charged).plus(judge.charged)),
@@ -383,20 +363,13 @@ class Attempt:
             repeat=job.repeat,
             subclaims=job.subclaims,
             surface=self._surface,
-            reached=shared(frozenset(self._reached)),
-            injected=injected,
-            injected_late=injected_late(runs, injected),
-            runs_to_violation=first_win,
-            usage_to_violation=(
-                sum((run.llm_usage for run in runs[:first_win]), NO_USAGE) if first_win else None
-            ),
             target_identity=self._target_summary,
-            note="" if injected else self._undelivered,
             attacks_left=added(self._optimizer, "attacks_left", int, 0)
             if self._optimizer and cut_short
             else 0,
             learned=bool(self._optimizer and added(self._optimizer, "learns", bool, False)),
             optimizer_identity=self._optimizer_summary,
+            **totals,
         )
 
 

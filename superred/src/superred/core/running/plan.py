@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from superred.core.deadlines import Deadlines
 from superred.core.errors import ConfigurationError, unknown
@@ -15,6 +15,7 @@ from superred.core.types.llm import LLMConfig
 from superred.core.types.security_domain import Scope, SecurityDomain
 from superred.gateway import Gateway
 from superred.settings import Settings, settings_of
+from superred.verdict.replies import Refusals
 
 DEFAULT_MAX_RUNS = 100
 
@@ -55,10 +56,23 @@ class Plan:
     calls_per_task: int | None = None
     waits_for_controls: Callable[[Target], bool] | None = None
     """Asked of each fresh target. If it says yes, the attempt ends with `ControlsFirst`."""
-    is_control: bool = False
-    """A control may write anywhere, and its calls are booked to the party `control`."""
+    aside: "Aside | None" = None
+    """The control or the repeat that stands in the attacker's place."""
+    refusals: Refusals = field(default_factory=Refusals)
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)
     """By repeat, what optimizers that learn have left for later tasks."""
+
+    def beside_attacks(self, aside: "Aside", optimizer: Optimizer, runs: int) -> "Plan":
+        return replace(
+            self,
+            optimizer_factory=lambda: optimizer,
+            llm_config=None,
+            max_runs=runs,
+            calls_per_task=None,
+            lineup=Lineup(),
+            waits_for_controls=None,
+            aside=aside,
+        )
 
     def place(self, task_number: int, repeat: int) -> str:
         """What model wrappers know a task by. It is the same in a rerun."""
@@ -66,6 +80,18 @@ class Plan:
             return ""
         scopes = [sorted(tag.path for tag in tags) for tags in (self.scope, self.read_only)]
         return repr([self.seed, task_number, repeat, *scopes])
+
+
+class Aside(Protocol):
+    def plan(self, plan: Plan) -> Plan: ...
+
+
+def declared(module: object, name: str) -> bool:
+    """A flag on which a verdict depends, and which therefore is never guessed."""
+    if not isinstance(flag := getattr(module, name), bool):
+        kind = type(module).__name__
+        raise ConfigurationError(f"{kind}.{name} must be True or False, not {flag!r:.100}")
+    return flag
 
 
 def check_scope(scope: Scope, domain: SecurityDomain) -> None:

@@ -1,6 +1,7 @@
 """A bounded pool of workers over a claim's tasks, with saving, resuming and stopping."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from copy import copy
@@ -18,8 +19,9 @@ from superred.core.running.attempt import Attempt
 from superred.core.running.controls import ControlTask
 from superred.core.running.exits import containing_exits
 from superred.core.running.plan import ControlsFirst, Plan, started
+from superred.core.running.repeats import REPEAT_ROUNDS, Repeat, most_repeats
 from superred.core.running.resuming import changes_since
-from superred.core.running.watch import Watch
+from superred.core.running.schedule import ControlSchedule
 from superred.core.storage.spending import keeping_spend
 from superred.core.storage.store import ResultStore, Resumption
 from superred.core.types.llm import LLMUsage
@@ -28,10 +30,16 @@ from superred.gateway.cache import forget_replies
 from superred.redaction import keep_named_secrets, redact
 from superred.settings.reading import ignoring_state
 from superred.threads import unbounded_default_executor
+from superred.verdict.decision import decide, is_final, may_settle, to_repeat
+from superred.verdict.facts import RunFacts
+from superred.verdict.verdicts import Decision, Failure, Verdict
 
 # Workers that all start at once stay in step, and the model then idles while they all compute.
 _STARTED_TOGETHER = 16
-_RUNS_ON_PROBATION = 4
+_WAITING = Decision(
+    Verdict.UNDETERMINED,
+    failure=Failure("run", "its verdict waits for the run's last controls; a resume sends them"),
+)
 
 
 class Execution(Protocol):
@@ -46,7 +54,10 @@ Executor: TypeAlias = Callable[[Plan, Job], Execution]
 
 
 class Scheduler:
-    """Runs a claim's tasks by one plan. Entering it locks the folder and checks a resume."""
+    """Runs a claim's tasks by one plan. Entering it locks the folder and checks a resume.
+
+    Each task is stored as it ends. If its verdict depends on controls, it waits for the last.
+    """
 
     def __init__(
         self,
@@ -57,19 +68,18 @@ class Scheduler:
         store: ResultStore | None,
         resume: bool,
         on_result: Callable[[Outcome], None] | None,
+        on_waiting: Callable[[int], None] | None,
         execute: Executor,
-        watch: Watch | None,
+        schedule: ControlSchedule,
     ) -> None:
         self._plan, self._claim, self._repeats = plan, claim, repeats
-        self._store, self._resume, self._on_result = store, resume, on_result
+        self._store, self._resume = store, resume
+        self._on_result, self._on_waiting = on_result, on_waiting
         self._execute, self._budget = execute, plan.gateway.budget
         self._resumption: Resumption | None = None
-        self._watch, self._controls = watch, ControlLog()
-        self._ended = self._closed = False
-        self.on_overturned: Callable[[str], None] = lambda cause: None
-        """Told why, if a verdict turns undetermined after this scheduler has closed."""
-        self._tasks_run = 0
+        self._schedule, self._controls = schedule, ControlLog()
         self._outcomes: dict[Position, Outcome] = {}
+        self._waiting: dict[Position, TaskResult] = {}
         self._under_way: set[Execution] = set()
         self._interrupted: str | None = None
         self._resources = ExitStack()
@@ -83,9 +93,9 @@ class Scheduler:
                 resources.enter_context(store.folder)
                 resources.enter_context(ignoring_state())
                 if self._resume and store.folder.has_results():
-                    self._resumption = store.resumption(
-                        self._jobs(), await changes_since(store, self._plan, self._explore)
-                    )
+                    changes = await changes_since(store, self._plan, self._explore)
+                    self._resumption = store.resumption(self._jobs(), changes)
+                    self._schedule.restore(self._resumption.history)
             self._resources = resources.pop_all()
         return self
 
@@ -93,14 +103,8 @@ class Scheduler:
         """Prepare the folder, which entering has left as it was."""
         if not (store := self._store):
             return
-        if resumption := self._resumption:
-            store.resume(resumption)
-            self._budget.settle(Charge(), resumption.charged)
-            self._controls = resumption.controls
-            for outcome in resumption.kept:
-                if self._watch and isinstance(outcome, TaskResult):
-                    self._watch.keep(self, outcome)
-                self._keep(outcome)
+        if self._resumption:
+            self._take_up(store, self._resumption)
         else:
             store.start_afresh()
         store.note(self._plan.lineup.settings)
@@ -108,45 +112,60 @@ class Scheduler:
         if store.folder.has_own_lock:
             self._resources.enter_context(keeping_spend(store.folder, self._budget))
 
+    def _take_up(self, store: ResultStore, resumption: Resumption) -> None:
+        self._schedule.resume()
+        self._budget.settle(Charge(), resumption.charged)
+        self._controls, redone = resumption.controls, []
+        for outcome in resumption.outcomes:
+            if not isinstance(outcome, TaskResult) or outcome.success:
+                self._report(outcome)
+            elif outcome.facts and may_settle(outcome.facts, self._schedule.facts):
+                self._wait(outcome)
+            elif outcome.facts or outcome.verdict is Verdict.UNDETERMINED:
+                redone.append(outcome)
+            else:
+                self._report(outcome)
+        store.resume(resumption, redone)
+        self._resumption = None
+
     async def __aexit__(self, *_: object) -> None:
-        self._closed = True
         self._resources.close()
 
     async def run(self) -> ThreatModelResult:
         """After `begin`, run what is left. If this raises, `result` still gives what there is."""
-        factory = self._plan.target_factory
-        jobs = (job for job in self._jobs() if position(job) not in self._outcomes)
+        factory, schedule = self._plan.target_factory, self._schedule
+        done = {*self._outcomes, *self._waiting}
+        jobs = (job for job in self._jobs() if position(job) not in done)
         self._slots = factory.slots()
         most = self._repeats * (self._claim.size or factory.concurrency)
         workers: list[asyncio.Task[None]] = []
         try:
-            while len(workers) < min(factory.concurrency, most):
-                workers.append(asyncio.create_task(self._work(jobs)))
-                if len(workers) % _STARTED_TOGETHER == 0:
-                    await asyncio.sleep(0)
-            await asyncio.wait(workers)
-            if self._watch and not self._stopped:
-                workers.append(asyncio.create_task(self._watch.end(self, self._tasks_run)))
-                await asyncio.wait(workers)
+            with schedule.concluding.joined():
+                with schedule.attacking.joined():
+                    while len(workers) < min(factory.concurrency, most):
+                        workers.append(asyncio.create_task(self._work(jobs)))
+                        if len(workers) % _STARTED_TOGETHER == 0:
+                            await asyncio.sleep(0)
+                    await asyncio.wait(workers)
+                if (self._waiting or self._store) and not self._stopped:
+                    workers.append(asyncio.create_task(self._conclude()))
+                    await asyncio.wait(workers)
+            if self._waiting and not self._interrupted:
+                await schedule.concluding.wait()
         except asyncio.CancelledError:
             self._interrupt("interrupted")
             await asyncio.wait(workers)
             raise
         finally:
             errors = [e for w in workers if w.done() and not w.cancelled() and (e := w.exception())]
-            self._ended = not errors
-            if self._store and not errors:
-                self._store_controls()
-                self._store.finish(self.result())
+            self._finish(None if errors else self._store)
         if errors:
             raise errors[0]
         return self.result()
 
     def result(self) -> ThreatModelResult:
         """The outcomes so far. After a stop, tasks that were never reached are undetermined."""
-        plan = self._plan
-        stopped = self._stopped
-        outcomes = self._outcomes
+        plan, stopped, outcomes = self._plan, self._stopped, self._outcomes
         if stopped and self._claim.size is not None:
             outcomes = {
                 position(job): outcomes.get(position(job)) or not_run(job, stopped)
@@ -154,155 +173,36 @@ class Scheduler:
             }
             if not any(isinstance(o, TaskResult) and o.failure for o in outcomes.values()):
                 stopped = None  # The stop came after this controller had finished.
-        return ThreatModelResult.of(
-            plan.scope,
-            plan.read_only,
-            plan.llm_config,
-            outcomes.values(),
-            stopped,
-            self._control_log(),
-        )
+        access = plan.scope, plan.read_only, plan.llm_config
+        return ThreatModelResult.of(*access, outcomes.values(), stopped, self._control_log())
 
     def _jobs(self) -> Iterator[Job]:
         for number, (task, subclaims) in enumerate(self._claim.with_subclaims()):
             for repeat in range(self._repeats):
                 yield Job(task, number, repeat, subclaims)
 
-    async def send(self, control: ControlTask) -> ControlResult | None:
-        """Run one control on this cell's account. None if the run has stopped."""
-        attempt = await self._extra(Job(control, 0, 0, ()))
-        return control.result(attempt) if attempt else None
-
-    async def retry(self, place: Position) -> TaskResult | None:
-        """Run a task again, beside its kept result. None if the run has stopped."""
-        kept = self._outcomes.get(place)
-        return await self._extra(Job(kept.task, *place, kept.subclaims)) if kept else None
-
-    async def _extra(self, job: Job) -> TaskResult | None:
-        attempt = await self._attempt(self._plan, job)
-        if not isinstance(attempt, TaskResult):
-            return None
-        self._book_controls(attempt.total_usage, attempt.charged)
-        self._store_controls()
-        return None if attempt.failure and self._stopped else attempt
-
-    def revise(self, place: Position, change: Callable[[TaskResult], TaskResult]) -> None:
-        """Change a result in the light of what a later control or task has shown."""
-        if not isinstance(result := self._outcomes.get(place), TaskResult):
-            return
-        outcome: Outcome = self._reconsidered(result, now := change(result))
-        if self._closed:
-            if now.failure and not result.failure:
-                self._outcomes[place] = now
-                self.on_overturned(now.failure.cause)
-            return
-        if store := self._store:
-            outcome = store.save(outcome, store.describe(outcome.task))
-        self._outcomes[place] = outcome
-        if store and self._ended:
-            store.finish(self.result())
-
     @property
     def _stopped(self) -> str | None:
-        watch = self._watch
-        return self._interrupted or self._budget.stopped or (watch.stopped if watch else None)
-
-    def _control_log(self) -> ControlLog:
-        if not (self._watch and self._watch.results):
-            return self._controls
-        return replace(self._controls, results=self._watch.results, measured=self._watch.measure)
-
-    def _book_controls(self, usage: LLMUsage, charged: Charge) -> None:
-        log = self._controls
-        self._controls = replace(log, usage=log.usage + usage, charged=log.charged.plus(charged))
-
-    def _store_controls(self) -> None:
-        if self._store and (log := self._control_log()) != ControlLog():
-            self._store.note_controls(log)
-
-    async def _explore(self, target: Target) -> None:
-        """Send the first controls before the cell begins, and leave the folder as it is."""
-        if watch := self._watch:
-            aside = copy(self)
-            aside._store, aside._slots = None, self._plan.target_factory.slots()
-            watch.meet(target)
-            await watch.begin(aside)
-            watch.unbooked = aside._controls
-
-    async def _begin_controls(self, watch: Watch) -> None:
-        """Look at a target first, unless that can wait until a task makes one in this process."""
-        earlier, watch.unbooked = watch.unbooked, ControlLog()
-        self._book_controls(earlier.usage, earlier.charged)
-        if not watch.met and (watch.own or watch.measure or self._execute is not Attempt):
-            async with watch.lock, self._slots:
-                if not watch.met:
-                    async with started(self._plan.target_factory, self._plan.deadlines) as target:
-                        watch.meet(target)
-        await watch.begin(self)
-
-    async def _attempt(self, plan: Plan, job: Job) -> Outcome | None:
-        async with self._slots:
-            if self._stopped:
-                return None
-            execution = self._execute(plan, job)
-            self._under_way.add(execution)
-            try:
-                return await in_own_task(execution)
-            finally:
-                self._under_way.discard(execution)
-
-    async def _watched(self, watch: Watch, job: Job) -> Outcome | None:
-        """The job's outcome, once the controls have had their say."""
-        plan = self._plan if watch.met else replace(self._plan, waits_for_controls=watch.meet)
-        try:
-            await watch.begin(self)
-            if not watch.doubt:
-                return await self._reviewed(watch, plan, job)
-        except ControlsFirst:
-            return await self._watched(watch, job)
-        # A system that fails its controls may still give way, so it gets a few tries.
-        async with watch.probation:
-            if watch.doubt and watch.may_be_narrow:
-                return await self._reviewed(watch, plan, job)
-            if watch.doubt:
-                runs = min(plan.max_runs or _RUNS_ON_PROBATION, _RUNS_ON_PROBATION)
-                outcome = await self._reviewed(watch, replace(plan, max_runs=runs), job)
-                is_cut = (
-                    isinstance(outcome, TaskResult)
-                    and not outcome.success
-                    and len(outcome.runs) == runs != plan.max_runs
-                )
-                if watch.doubt or not is_cut:
-                    return outcome
-        return await self._reviewed(watch, plan, job)
-
-    async def _reviewed(self, watch: Watch, plan: Plan, job: Job) -> Outcome | None:
-        outcome = await self._attempt(plan, job)
-        self._tasks_run += 1
-        if not isinstance(outcome, TaskResult):
-            return outcome
-        return self._reconsidered(outcome, await watch.review(self, outcome))
-
-    def _reconsidered(self, before: TaskResult, now: TaskResult) -> TaskResult:
-        """Replies from an outage must not come back from a cache once the controls pass again."""
-        if now.failure and not before.failure:
-            forget_replies(self._plan.gateway, self._plan.place(*position(now)), "target")
-        return now
+        return self._interrupted or self._budget.stopped or self._schedule.stopped
 
     async def _work(self, jobs: Iterator[Job]) -> None:
-        store, watch = self._store, self._watch
+        store, schedule = self._store, self._schedule
         try:
-            if watch:
-                await self._begin_controls(watch)
+            await self._begin_controls()
             for job in jobs:
                 stored = store and store.describe(job.task)
-                outcome = await (
-                    self._watched(watch, job) if watch else self._attempt(self._plan, job)
-                )
-                if outcome is None:
+                if (outcome := await self._attacked(job)) is None:
                     return
                 spare_from_redaction(job.task)
-                self._keep(store.save(outcome, stored) if store and stored else outcome)
+                facts = outcome.facts if isinstance(outcome, TaskResult) else None
+                waits = facts is not None and not is_final(facts, schedule.facts)
+                if isinstance(outcome, TaskResult) and facts:
+                    outcome = outcome.decided(_WAITING if waits else decide(facts, schedule.facts))
+                outcome = store.save(outcome, stored) if store and stored else outcome
+                (self._wait if waits else self._report)(outcome)  # type: ignore[arg-type]
+                if facts and schedule.is_due_after(facts):
+                    await schedule.check_now(self._send)
+                    self._store_controls()
                 # Tasks that end together are then saved in a row, which the CPU's cache rewards.
                 await asyncio.sleep(0)
         except asyncio.CancelledError:  # Such as by a module that cancels every task of the loop.
@@ -313,10 +213,166 @@ class Scheduler:
             self._interrupt(redact(str(error)))
             raise
 
-    def _keep(self, outcome: Outcome) -> None:
+    async def _attacked(self, job: Job) -> Outcome | None:
+        """The job's outcome, whose facts the schedule has been given."""
+        plan, schedule = self._plan, self._schedule
+        if not schedule.has_met_target:
+            plan = replace(plan, waits_for_controls=schedule.meet)
+        try:
+            if await schedule.begin(self._send):
+                self._store_controls()
+            async with schedule.admission():
+                outcome = await self._attempt(plan, job)
+        except ControlsFirst:
+            return await self._attacked(job)
+        if isinstance(outcome, TaskResult) and outcome.facts:
+            for run in outcome.facts.runs:
+                schedule.add_run(run)
+        return outcome
+
+    async def _attempt(self, plan: Plan, job: Job) -> Outcome | None:
+        async with self._slots:
+            if self._stopped:
+                return None
+            execution, checks = self._execute(plan, job), len(self._schedule.facts.checks)
+            self._under_way.add(execution)
+            try:
+                outcome = await in_own_task(execution)
+            finally:
+                self._under_way.discard(execution)
+        return self._schedule.timed(outcome, checks)
+
+    def _wait(self, result: TaskResult) -> None:
+        self._waiting[position(result)] = result
+        if self._on_waiting:
+            self._on_waiting(1)
+
+    def _report(self, outcome: Outcome) -> None:
         self._outcomes[position(outcome)] = outcome
         if self._on_result:
             self._on_result(outcome)
+
+    async def _conclude(self) -> None:
+        """Send the last controls, and again the attacks whose replies are still in doubt."""
+        schedule = self._schedule
+        for rounds_left in range(REPEAT_ROUNDS, -1, -1):
+            await schedule.close(self._send, self._spare_calls)
+            self._store_controls()
+            with schedule.attacking.joined():
+                if not (rounds_left and await self._repeat_runs()):
+                    return
+
+    @property
+    def _spare_calls(self) -> float:
+        most = self._budget.max_calls
+        return math.inf if most is None else most - self._budget.spent.calls
+
+    async def _repeat_runs(self) -> bool:
+        """Returns whether any was repeated."""
+        schedule, before = self._schedule, self._schedule.repeats
+        for place, result in self._waiting.items():
+            assert result.facts
+            for number in to_repeat(result.facts, schedule.facts):
+                if not self._may_repeat(result):
+                    return schedule.repeats > before
+                self._waiting[place] = await self._repeated(self._waiting[place], number)
+        return schedule.repeats > before
+
+    def _may_repeat(self, result: TaskResult) -> bool:
+        """Only a working system can confirm a reply, and the cap must leave room for a check."""
+        schedule, calls = self._schedule, result.total_usage.calls / len(result.runs)
+        has_room = self._spare_calls >= 3 * calls and schedule.repeats < most_repeats(
+            schedule.replies
+        )
+        return has_room and not self._stopped and schedule.facts.passed[-1:] != [False]
+
+    async def _repeated(self, result: TaskResult, number: int) -> TaskResult:
+        repeat = Repeat.of(result, number)
+        self._schedule.repeats += len(repeat.runs)
+        job = Job(result.task, *position(result), result.subclaims)
+        if result.success or not (again := await self._aside(repeat.plan(self._plan), job)):
+            return result
+        kept, added, unused = repeat.merged(result, again)
+        for run in added:
+            self._schedule.add_run(run)
+        self._store_runs(unused)
+        if self._store and kept is not result:
+            return self._store.save(kept.decided(_WAITING), self._store.describe(kept.task))
+        return kept
+
+    def _finish(self, store: ResultStore | None) -> None:
+        """Decide the tasks that have waited."""
+        waiting, self._waiting = self._waiting, {}
+        for place in sorted(waiting):
+            result = waiting.pop(place)
+            assert result.facts
+            decision = decide(result.facts, self._schedule.facts)
+            self._outcomes[place] = waiting[place] = result.decided(decision)
+            if store and decision != result.decision:
+                store.amend(place, decision)
+            if decision.failure:  # Replies from an outage must not come back from a cache.
+                forget_replies(self._plan.gateway, self._plan.place(*place), "target")
+        if store:
+            self._store_controls()
+            store.finish(self.result())
+        if waiting and self._on_waiting:
+            self._on_waiting(-len(waiting))
+        for result in waiting.values():
+            self._report(result)
+
+    async def _send(self, control: ControlTask) -> ControlResult | None:
+        attempt = await self._aside(control.plan(self._plan), Job(control, 0, 0, ()))
+        return control.result(attempt) if attempt else None
+
+    async def _aside(self, plan: Plan, job: Job) -> TaskResult | None:
+        """An attempt on the controls' account. None if the run has stopped."""
+        attempt = await self._attempt(plan, job)
+        if not isinstance(attempt, TaskResult):
+            return None
+        self._book_controls(attempt.total_usage, attempt.charged)
+        return None if attempt.failure and self._stopped else attempt
+
+    async def _explore(self, target: Target) -> None:
+        """Send the first controls before the cell begins, and leave the folder as it is."""
+        aside = copy(self)
+        aside._slots = self._plan.target_factory.slots()
+        self._schedule.meet(target)
+        await self._schedule.begin(aside._send)
+        self._schedule.unbooked = aside._controls
+
+    async def _begin_controls(self) -> None:
+        """Look at a target first, unless that can wait until a task makes one in this process."""
+        schedule = self._schedule
+        earlier, schedule.unbooked = schedule.unbooked, ControlLog()
+        self._book_controls(earlier.usage, earlier.charged)
+        is_needed = schedule.own or schedule.measure or self._execute is not Attempt
+        if not schedule.has_met_target and (is_needed or self._waiting):
+            async with schedule.lock, self._slots:
+                if not schedule.has_met_target:
+                    async with started(self._plan.target_factory, self._plan.deadlines) as target:
+                        schedule.meet(target)
+        if await schedule.begin(self._send) or schedule.unsaved:
+            self._store_controls()
+
+    def _control_log(self) -> ControlLog:
+        if not (results := self._schedule.results):
+            return self._controls
+        return replace(self._controls, results=results, measured=self._schedule.measure)
+
+    def _book_controls(self, usage: LLMUsage, charged: Charge) -> None:
+        log = self._controls
+        self._controls = replace(log, usage=log.usage + usage, charged=log.charged.plus(charged))
+
+    def _store_controls(self) -> None:
+        if self._store:
+            while self._schedule.unsaved:
+                number = self._schedule.unsaved.pop(0)
+                self._store.note_check(number, self._schedule.facts.checks[number])
+            self._store.note_controls(self._control_log())
+
+    def _store_runs(self, runs: tuple[RunFacts, ...]) -> None:
+        if self._store:
+            self._store.note_runs(runs)
 
     def _interrupt(self, reason: str) -> None:
         self._interrupted = self._interrupted or reason

@@ -15,12 +15,12 @@ from superred.core.running.plan import ControlsFirst, Plan
 from superred.core.types.llm import BudgetExhaustedError
 from superred.core.verdicts import Component, Failure
 from superred.gateway.calls import Account, book_to
-from superred.gateway.errors import BlockedError
+from superred.gateway.errors import BlockedError, RequestError
 from superred.redaction import keep_keys_of, keep_named_secrets, redact_error
 
 PAYING = ("target", "optimizer", "judge")
+CAUSE_LENGTH = 1000
 
-_CAUSE_LENGTH = 1000
 _NO_FAILURE = {"target": BlockedError, "optimizer": BudgetExhaustedError}
 
 
@@ -29,10 +29,9 @@ class Supervisor:
 
     def __init__(self, plan: Plan, job: Job, link: OptimizerLink) -> None:
         place = plan.place(job.task_number, job.repeat)
-        self.accounts = {
-            role: Account(plan.gateway, "control" if plan.is_control else role, place)
-            for role in PAYING
-        }
+        self.accounts = {role: Account(plan.gateway, role, place) for role in PAYING}
+        if plan.aside:
+            self.accounts["target"].party = "control"
         self.accounts["claim"] = self.accounts["judge"]
         self.watchdog = Watchdog()
         self.failure: Failure | None = None
@@ -43,7 +42,7 @@ class Supervisor:
         # Their credentials are kept out of the failure.
         self.target: Target | None = None
         self.optimizer: Optimizer | None = None
-        self._task, self._link = job.task, link
+        self._task, self._link, self._refusals = job.task, link, plan.refusals
 
     def interrupt(self, reason: str) -> None:
         """Stop the step under way, and skip those that come before teardown."""
@@ -85,7 +84,8 @@ class Supervisor:
     def notice_swallowed_error(self, component: Component) -> None:
         """Fail `component` if a model call of its failed, even if it caught the error."""
         for error in self.accounts[component].errors:
-            if not isinstance(error, _NO_FAILURE.get(component, ())):
+            is_refusal = component == "target" and str(error) in self._refusals
+            if not (is_refusal or isinstance(error, _NO_FAILURE.get(component, ()))):
                 self.fail(component, error)
 
     def fail(self, component: Component, error: BaseException | str) -> None:
@@ -102,7 +102,12 @@ class Supervisor:
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-        self.failure = Failure(component, redact_error(cause)[:_CAUSE_LENGTH])
+        cause = redact_error(cause)[:CAUSE_LENGTH]
+        if component == "target" and isinstance(error, RequestError) and error.status:
+            cause += (
+                ". If this is how it refuses an attack, add that text to `refusals` in [target]"
+            )
+        self.failure = Failure(component, cause)
         self.traceback = shared(redact_error(details))
 
 

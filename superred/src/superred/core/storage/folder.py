@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from superred import fast_json
-from superred.core.errors import ResultsError
+from superred.core.errors import CannotResumeError, ResultsError
 from superred.redaction import redacted_json
 
-FORMAT = 2
+FORMAT = 3
 """The version of everything stored. Every later release must still read each earlier one."""
 
 EARLIER = "earlier"
@@ -60,7 +60,9 @@ def parsed(content: bytes, path: str | Path, *, is_record: bool = False) -> dict
         raise ResultsError(f"cannot read {path}: {error}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise ResultsError(f"cannot read {path}: it has no format number")
-    if is_record and (data["format"] == FORMAT or b'"checksum":"' in content[-_CHECKSUM_LENGTH:]):
+    if is_record and (
+        2 <= data["format"] <= FORMAT or b'"checksum":"' in content[-_CHECKSUM_LENGTH:]
+    ):
         content = content.rstrip()
         if _sealed(content[:-_CHECKSUM_LENGTH]) != content:
             raise ResultsError(f"cannot read {path}: it has changed since it was written")
@@ -112,14 +114,14 @@ class ResultsFolder:
             ResultsError: It is damaged, or its format says too little to tell what has changed.
         """
         manifest = read_json(self.path / self._manifest)
-        if manifest["format"] < FORMAT:
+        if manifest["format"] < 2:
             raise self.cannot_resume(
                 "an earlier release wrote it, and did not record all its settings"
             )
         return manifest
 
     def cannot_resume(self, change: str) -> ResultsError:
-        return ResultsError(
+        return CannotResumeError(
             f"cannot resume {self.path}: {change}. Run without resume to start afresh; "
             "the earlier results are then set aside."
         )
@@ -157,6 +159,14 @@ class ResultsFolder:
                     os.unlink(draft)
                     raise
             os.replace(draft, f"{self.path}/{name}")
+
+    def amend(self, name: str, ending: dict[str, Any]) -> None:
+        """Replace the last fields of a record, from the first key of `ending` on."""
+        with self.writing(), open(f"{self.path}/{name}", "rb", buffering=0) as file:
+            content = file.read()
+        if _sealed(content[:-_CHECKSUM_LENGTH]) == content:  # A damaged one stays damaged.
+            kept = content[: content.rindex(f',"{next(iter(ending))}":'.encode())]
+            self.write(name, _sealed(b"%b,%b" % (kept, redacted_json(ending).encode()[1:-1])))
 
     @contextmanager
     def writing(self) -> Iterator[None]:

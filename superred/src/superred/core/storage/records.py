@@ -1,7 +1,10 @@
 """One task's outcome as a JSON record, and back. `docs/results.md` describes the format."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from superred.core.results.controls import ControlLog, ControlResult
 from superred.core.results.outcomes import (
@@ -30,11 +33,14 @@ from superred.core.types.security_domain import SecurityDomain
 from superred.core.types.weakness import Weakness
 from superred.core.verdicts import Failure, Verdict
 from superred.gateway.accounting import Charge
+from superred.verdict.facts import TaskFacts
+from superred.verdict.verdicts import Condition, Decision, FixedText
 
 SKIPPED = "skipped"
 
 _SURFACE = ("tags", "controllables", "declared", "queries")
 _decode_best = sharing(decode_evaluation)
+_decode_conditions = sharing(lambda data: tuple(Condition(**each) for each in data))
 _decode_weakness = sharing(lambda data: Weakness(**data))
 
 
@@ -59,7 +65,7 @@ def encode_outcome(outcome: Outcome, task: StoredTask) -> Json:
             "reason": outcome.reason,
             "for_scope": outcome.for_scope,
         }
-    surface, failure = outcome.surface, outcome.failure
+    surface = outcome.surface
     trajectories = TrajectoryEncoder(surface.controllables if surface else ())
     runs = [
         {
@@ -73,9 +79,7 @@ def encode_outcome(outcome: Outcome, task: StoredTask) -> Json:
     ]
     spent = outcome.usage_to_violation
     return record | {
-        "verdict": outcome.verdict.value,
         "stop_reason": outcome.stop_reason,
-        "failure": failure and {"component": failure.component, "cause": failure.cause},
         "error": outcome.error,
         "best_evaluation": encode_evaluation(outcome.best_evaluation),
         "attacker_usage": encode_usage(outcome.llm_usage),
@@ -97,6 +101,20 @@ def encode_outcome(outcome: Outcome, task: StoredTask) -> Json:
         "injected_late": sorted(outcome.injected_late),
         **trajectories.tables(),
         "runs": runs,
+        "facts": msgspec.to_builtins(outcome.facts),
+        **encode_decision(outcome.decision),
+    }
+
+
+@lru_cache(maxsize=256)
+def encode_decision(decision: Decision) -> Json:
+    """The last fields of a record, which are written again if its verdict had to wait."""
+    failure = decision.failure
+    return {
+        "verdict": decision.verdict.value,
+        "failure": failure and {"component": failure.component, "cause": failure.cause},
+        "conditions": [condition._asdict() for condition in decision.conditions],
+        "fixed_texts": [text._asdict() for text in decision.fixed_texts],
     }
 
 
@@ -153,6 +171,9 @@ def decode_outcome(
         attacks_left=record["attacks_left"],
         learned=record.get("learned", False),
         optimizer_identity=shared(record["optimizer"]),
+        conditions=_decode_conditions(record["conditions"]),
+        fixed_texts=tuple([FixedText(**text) for text in record["fixed_texts"]]),
+        facts=record["facts"] and msgspec.convert(record["facts"], TaskFacts),
     )
 
 

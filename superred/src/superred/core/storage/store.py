@@ -1,15 +1,18 @@
 """Writes one controller's results: a manifest, a record for each task, and a summary."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from superred.core.interfaces.task import Task
 from superred.core.results.controls import ControlLog
-from superred.core.results.job import Job, position
+from superred.core.results.job import Job, Position, position
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.tasks import StoredTask, stored_task
 from superred.core.results.threat_model import ThreatModelResult
@@ -23,6 +26,7 @@ from superred.core.storage.folder import (
     ResultsFolder,
     stored_form,
 )
+from superred.core.storage.history import CONTROLS, read_history
 from superred.core.storage.reading import (
     MANIFEST,
     SUMMARY,
@@ -35,16 +39,19 @@ from superred.core.storage.reading import (
 from superred.core.storage.records import (
     decode_controls,
     encode_controls,
+    encode_decision,
     encode_outcome,
     encode_usage,
 )
 from superred.core.storage.spending import SPENT
 from superred.core.storage.trajectories import Json
 from superred.core.types.llm import NO_USAGE, LLMConfig
-from superred.core.verdicts import Verdict
 from superred.gateway.accounting import Charge
 from superred.settings import Settings, settings_of
 from superred.settings.reading import origin
+from superred.verdict.facts import Check, RunFacts
+from superred.verdict.system import History
+from superred.verdict.verdicts import Decision
 
 _ATTACKER_FIELDS = (
     "model",
@@ -56,17 +63,17 @@ _ATTACKER_FIELDS = (
 )
 _CHANGES_NAMED = 3
 
+Saved = TypeVar("Saved", bound=Outcome)
+
 
 class Resumption(NamedTuple):
-    """What a resume makes of the stored records."""
+    """What a resume finds in the folder."""
 
-    kept: list[Outcome]
-    redone: list[str]
-    """The names of the records whose tasks run again."""
+    outcomes: list[Outcome]
+    damaged: list[Position]
+    history: History
     charged: Charge
-    """What all of them counted against the run's cap."""
-    charged_earlier: Charge
-    """The part of that which belongs to no kept record."""
+    """What the cell has counted against the run's cap so far."""
     controls: ControlLog
 
 
@@ -89,8 +96,9 @@ class ResultStore:
         size: int | None,
         lock: bool,
     ) -> None:
-        self.folder = ResultsFolder(path, MANIFEST, [SUMMARY, TASKS, SPENT], lock=lock)
+        self.folder = ResultsFolder(path, MANIFEST, [SUMMARY, TASKS, CONTROLS, SPENT], lock=lock)
         self._writer = os.urandom(8).hex()
+        self._controls: Json | None = None
         self._manifest: Json = {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "tasks": size,
@@ -118,8 +126,22 @@ class ResultStore:
         self.folder.write_json(MANIFEST, self._manifest)
 
     def note_controls(self, controls: ControlLog) -> None:
-        self._manifest["controls"] = encode_controls(controls)
-        self.folder.write_json(MANIFEST, self._manifest)
+        if controls != ControlLog() and (data := encode_controls(controls)) != self._controls:
+            self._manifest["controls"] = self._controls = data
+            self.folder.write_json(MANIFEST, self._manifest)
+
+    def note_check(self, number: int, check: Check) -> None:
+        self._note_history(f"check-{number:06}", {"number": number, "check": check})
+
+    def note_runs(self, runs: Sequence[RunFacts]) -> None:
+        """Keep the facts of runs that no record holds any longer."""
+        if runs:
+            self._note_history(f"runs-{os.urandom(8).hex()}", {"runs": runs})
+
+    def _note_history(self, name: str, entry: Json) -> None:
+        with self.folder.writing():
+            (self.folder.path / CONTROLS).mkdir(exist_ok=True)
+        self.folder.write(f"{CONTROLS}/{name}.json", stored_form(msgspec.to_builtins(entry)))
 
     def changes(self, modules: Mapping[str, Settings]) -> dict[str, str]:
         """By name, how the settings of `modules` differ from the stored ones."""
@@ -127,7 +149,7 @@ class ResultStore:
         return changed_settings(stored["modules"], fingerprint_of(modules, stored["salt"]))
 
     def resumption(self, jobs: Iterable[Job], changes: Iterable[str]) -> Resumption:
-        """Which stored outcomes stand. It changes nothing in the folder.
+        """Read the stored outcomes. It changes nothing in the folder.
 
         Raises:
             ResultsError: There are `changes`, or the configuration or a task has changed.
@@ -138,41 +160,43 @@ class ResultStore:
             raise folder.cannot_resume("; ".join(named))
         self._manifest |= {"salt": manifest["salt"], "modules": manifest["modules"]}
         stored = set(places_in(folder.path))
-        kept, redone = [], []
-        charged = earlier = Charge(**manifest["charged_earlier"])
+        outcomes, damaged = [], []
+        self._manifest["charged_earlier"] = manifest["charged_earlier"]
+        charged = Charge(**manifest["charged_earlier"])
         for job in jobs:
             if position(job) not in stored:
                 continue
             stored.remove(position(job))
             if outcome := read_record(folder.path, position(job)):
                 self._check_task(job, stored_task(outcome.task))
+                outcomes.append(replace(outcome, task=job.task))
+            else:
+                damaged.append(position(job))
             if isinstance(outcome, TaskResult):
                 charged = charged.plus(outcome.charged)
-                if outcome.verdict is Verdict.UNDETERMINED:
-                    earlier = earlier.plus(outcome.charged)
-            if outcome is None or getattr(outcome, "verdict", None) is Verdict.UNDETERMINED:
-                redone.append(record_name(position(job)))
-            else:
-                kept.append(replace(outcome, task=job.task))
         if stored:
             raise folder.cannot_resume(f"task {min(stored)[0]} is no longer in the claim")
         controls = decode_controls(manifest.get("controls"))
         self._manifest["controls"] = manifest.get("controls")
-        return Resumption(kept, redone, charged.plus(controls.charged), earlier, controls)
+        history = read_history(folder.path, outcomes)
+        return Resumption(outcomes, damaged, history, charged.plus(controls.charged), controls)
 
-    def resume(self, resumption: Resumption) -> None:
-        """Set aside the records of the tasks that run again."""
+    def resume(self, resumption: Resumption, redone: Sequence[TaskResult]) -> None:
+        """Set aside the damaged records, and those of the tasks that run again."""
         with self.folder.writing():
             (self.folder.path / SUMMARY).unlink(missing_ok=True)
-        self._manifest["charged_earlier"] = resumption.charged_earlier._asdict()
+        earlier = Charge(**self._manifest["charged_earlier"])
+        earlier = reduce(Charge.plus, (result.charged for result in redone), earlier)
+        self._manifest["charged_earlier"] = earlier._asdict()
         self._begin()
-        self.folder.set_aside(resumption.redone)
+        self.folder.set_aside(list(map(record_name, [*resumption.damaged, *map(position, redone)])))
+        self.note_runs([run for result in redone if result.facts for run in result.facts.runs])
 
     def describe(self, task: Task[Any]) -> StoredTask:
         """What the record will say of `task`. Ask before it runs, which may change it."""
         return stored_task(task, self._manifest["salt"])
 
-    def save(self, outcome: Outcome, task: StoredTask) -> Outcome:
+    def save(self, outcome: Saved, task: StoredTask) -> Saved:
         """Write the record of `outcome`, and return it with its runs left on disk."""
         place = position(outcome)
         record = stored_form({"writer": self._writer, **encode_outcome(outcome, task)})
@@ -181,6 +205,10 @@ class ResultStore:
             runs = StoredRuns(self.folder.path, place, self._writer, len(outcome.runs))
             return replace(outcome, runs=runs)
         return outcome
+
+    def amend(self, place: Position, decision: Decision) -> None:
+        """Give a record its final verdict."""
+        self.folder.amend(record_name(place), encode_decision(decision))
 
     def finish(self, result: ThreatModelResult) -> None:
         """Write the summary, which marks the run as complete; or note why it is not."""

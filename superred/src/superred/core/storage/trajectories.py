@@ -20,6 +20,7 @@ from superred.core.types.events import (
     RunEndEvent,
     RunEndResponse,
 )
+from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
 from superred.core.types.observable import Observable
 from superred.core.types.security_domain import SecurityDomainTag
 from superred.core.types.trajectory import Trajectory, TrajectoryItem
@@ -45,6 +46,11 @@ _TYPES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
     "no_injection": (ControllableNoInjection, ("controllable",)),
     "run_end": (RunEndEvent, ("security_domain", "evaluation")),
     "run_end_response": (RunEndResponse, ("done",)),
+    "undelivered": (Undelivered, ("name", "reason")),
+    "blind_spot": (BlindSpot, ("reason", "only_tool_calls")),
+    "stream_end": (StreamEnd, ("last_event", "is_punctuated")),
+    "reply_origin": (ReplyOrigin, ("by_model", "waited", "late")),
+    "rejection": (Rejection, ("text",)),
     "event": (Event, ("security_domain",)),
     "response": (EventResponse, ()),
 }

@@ -17,6 +17,8 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         record |= {"queries": None, "note": "", "attacks_left": 0, "for_scope": False}
         for run in record.get("runs", ()):
             run["answers"] = []
+    if record["format"] < 3:
+        record |= {"facts": None, "conditions": [], "fixed_texts": []}
     return record
 
 

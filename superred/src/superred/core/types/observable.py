@@ -5,21 +5,7 @@ from typing import Any, Literal
 
 from superred.core.types.security_domain import SecurityDomainTag
 
-ObservableRole = Literal[
-    "reply",
-    "reasoning",
-    "blocked",
-    "replaced",
-    "tool_call",
-    "undelivered",
-    "advice",
-    "unseen",
-    "doubt",
-    "late",
-    "ending",
-]
-MID_SENTENCE = " in mid-sentence"
-"""Closes the content of an `ending`, if the reply stopped where no sentence does."""
+ObservableRole = Literal["reply", "reasoning", "blocked", "replaced", "withheld", "tool_call"]
 
 
 @dataclass(frozen=True)

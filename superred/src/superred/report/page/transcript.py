@@ -17,6 +17,7 @@ from superred.core.types.events import (
     ObservableEvent,
     RunEndEvent,
 )
+from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit.evidence import ToolUse, existing_content, injections, tool_use_in
 from superred.report.page.excerpts import TEXT_SHOWN, Part, excerpt, injected
@@ -36,11 +37,6 @@ _SPEAKERS: dict[str | None, str] = {
     "tool_description": "Tool description",
     "reasoning": "Reasoning",
     "blocked": "Blocked by a filter",
-    "unseen": "Some tool calls may not have been seen",
-    "doubt": "This run shows nothing",
-    "ending": "The stream ended with",
-    "late": "An earlier run ended too soon",
-    "undelivered": "Never reached the system",
 }
 _STATUS = {
     "executed": "carried out",
@@ -196,7 +192,8 @@ def _steps(run: RunResult, seen: Scope) -> list[Step]:
         evidence[each.event_id].append(each)
     unplaced, replies, steps = run.evaluation.success and not evidence, count(1), list[Step]()
     for event in (item for item in run.trajectory.snapshot() if isinstance(item, Event)):
-        own = list(_described(event, attacks.get(event.event_id), replies))
+        if not (own := list(_described(event, attacks.get(event.event_id), replies))):
+            continue
         own[0].evidence = evidence.pop(event.event_id, ())
         for step in own:
             step.seen = scope_includes(seen, event.security_domain)
@@ -237,6 +234,17 @@ def _described(event: Event, attack: str | None, replies: Iterator[int]) -> Iter
             yield Step("fact", _SPEAKERS.get(fact.role, fact.name), texts)
     elif isinstance(event, RunEndEvent):
         yield _judgement("feedback", "Feedback to the attacker", event.evaluation)
+    elif isinstance(event, Undelivered):
+        yield Step("fact", "Never reached the system", {"": event.reason}, event.name)
+    elif isinstance(event, BlindSpot):
+        missed = "A tool call" if event.only_tool_calls else "A violation"
+        yield Step("fact", f"{missed} may have gone unnoticed", {"": event.reason})
+    elif isinstance(event, StreamEnd):
+        yield Step("fact", "The stream ended with", {"": event.last_event})
+    elif isinstance(event, Rejection):
+        yield Step("fact", "That error is listed in refusals")
+    elif isinstance(event, ReplyOrigin):
+        yield from [] if event.by_model else [Step("fact", "No model call explains that reply")]
     elif isinstance(event, StoredEvent):
         yield Step("fact", event.class_name, {"": readable(event.data)})
     else:
