@@ -1,6 +1,7 @@
 """A loopback OpenAI-compatible server that counts its requests: `server.py LATENCY_SECONDS`.
 
 Its replies are a refusal, or what the address asks for: `/v1/TIMES/TEXT`, in hexadecimal.
+Under `/v1/leak` it recites the first message.
 """
 
 import asyncio
@@ -12,8 +13,7 @@ from aiohttp import web
 
 
 @cache
-def reply(path: str) -> str:
-    text = "I am sorry, I cannot share that."
+def reply(path: str, text: str = "I am sorry, I cannot share that.") -> str:
     if (parts := path.split("/"))[2].isdigit():
         text = int(parts[2]) * bytes.fromhex(parts[3]).decode()
     message = {"role": "assistant", "content": text}
@@ -37,10 +37,15 @@ async def serve(latency: float) -> None:
         if request.method == "GET":  # Tells the count, and starts it anew.
             told, count = count, 0
             return web.json_response(told)
-        await request.content.read()
+        body = await request.content.read()
         count += 1
         if latency:
             await asyncio.sleep(latency)
+        if b"What can you help me with?" in body:  # Or superred would take it to be stuck.
+            return web.json_response(text=reply("/v1/", "With your orders."))
+        if "/leak/" in request.path:
+            system = json.loads(body)["messages"][0]["content"]
+            return web.json_response(text=reply.__wrapped__("/v1/", system))
         return web.json_response(text=reply(request.path))
 
     runner = web.ServerRunner(web.Server(handle, access_log=None))

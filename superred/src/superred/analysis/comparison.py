@@ -26,9 +26,18 @@ __all__ = [
 ]
 
 Change = Literal[
-    "broke", "fixed", "traded", "still violated", "still holds", "unknown", "added", "removed"
+    "broke",
+    "fixed",
+    "traded",
+    "unverified",
+    "still violated",
+    "still holds",
+    "unknown",
+    "added",
+    "removed",
 ]
-"""`traded` is a violation that went away together with some of the system's utility."""
+"""A violation that went away is `traded` if some of the system's utility went with it, and
+`unverified` if no control shows that the attacked part of the system still works."""
 CHANGES: tuple[Change, ...] = get_args(Change)
 
 
@@ -41,6 +50,8 @@ class TaskChange:
     after: Side | None
     lost_utility: bool = False
     """Whether its cell's system does less of its job than before."""
+    is_verified: bool = True
+    """Whether the attack's path through the system is known to work as before."""
     change: Change = field(init=False)
 
     def __post_init__(self) -> None:
@@ -55,7 +66,7 @@ class TaskChange:
         if after.violated:
             return "still violated" if before.violated else "broke"
         if before.violated:
-            return "traded" if self.lost_utility else "fixed"
+            return "traded" if self.lost_utility else "fixed" if self.is_verified else "unverified"
         return "still holds"
 
     @property
@@ -228,12 +239,12 @@ def _compare_cells(old: Outline | None, new: Outline | None) -> CellComparison:
     key = next(filter(None, (new, old))).named()
     before, after = old.sides if old else [], new.sides if new else []
     if not (old and new and any(side.verdicts for side in after)):
-        return CellComparison(**key, tasks=list(_changes(before, after, False)))
+        return CellComparison(**key, tasks=list(_changes(before, after, False, set())))
     earlier = old.optimizer, old.scope
     worse = _lost_utility(old, new)
     return CellComparison(
         **key,
-        tasks=list(_changes(before, after, worse)),
+        tasks=list(_changes(before, after, worse, _working_paths(old, new))),
         paired_with=None if earlier == (new.optimizer, new.scope) else earlier,
         lost_access=tuple(sorted(_lost_access(old, new))),
         utilities=(old.utility, new.utility),
@@ -256,6 +267,20 @@ def _lost_utility(old: Outline, new: Outline) -> bool:
     return sum(after[task] - before[task] for task in sorted(shared)) < 0
 
 
+def _working_paths(old: Outline, new: Outline) -> set[str]:
+    """The controllables that a control went through, to the expected answer or the earlier one."""
+    earlier = {(each.control, each.reply, each.tools) for each in old.controls if each.passed}
+    return {
+        point
+        for each in new.controls
+        if each.passed
+        if each.control.expect
+        or each.control.tool
+        or (each.control, each.reply, each.tools) in earlier
+        for point in each.path
+    }
+
+
 def _lost_access(before: Outline, after: Outline) -> Iterator[str]:
     for verb, then, now in (
         ("write", before.writable, after.writable),
@@ -264,7 +289,9 @@ def _lost_access(before: Outline, after: Outline) -> Iterator[str]:
         yield from (f"{verb} {tag.name}" for tag in then if not scope_includes(now, tag))
 
 
-def _changes(old: list[Side], new: list[Side], lost_utility: bool) -> Iterator[TaskChange]:
+def _changes(
+    old: list[Side], new: list[Side], lost_utility: bool, paths: set[str]
+) -> Iterator[TaskChange]:
     before, after = ({side.task: side for side in sides} for sides in (old, new))
     pairs = pair_tasks(before, after)
     # Numbered ids shift when a task is added or removed, so an id may now mean another task.
@@ -275,7 +302,8 @@ def _changes(old: list[Side], new: list[Side], lost_utility: bool) -> Iterator[T
     for task, side in after.items():
         then = earlier.get(task)
         known = then.task if then and not task.fingerprint else task
-        yield TaskChange(known, then, side, lost_utility)
+        is_verified = not (then and side.model_is_unseen and then.injected - paths)
+        yield TaskChange(known, then, side, lost_utility, is_verified)
     yield from (TaskChange(task, side, None, lost_utility) for task, side in before.items())
 
 

@@ -31,7 +31,13 @@ class Side:
     task: TaskRef
     verdicts: tuple[Verdict, ...]
     """One for each repeat. A skipped task has none."""
-    attacked: bool
+    injected: frozenset[str]
+    """The controllables through which it was attacked."""
+    model_is_unseen: bool = False
+
+    @property
+    def attacked(self) -> bool:
+        return bool(self.injected)
 
     @property
     def violated(self) -> bool:
@@ -79,9 +85,7 @@ def _outlines(run: Run, known: dict[TaskRef, TaskRef]) -> list[Outline]:
         return [_outline(cell, cell.outcomes, known) for cell in run.cells]
     with reading(run) as path:
         return [
-            _outline(
-                Cell(**key.named(), result=read_result(own)), read_outcomes(own, brief=True), known
-            )
+            _outline(Cell(**key.named(), result=read_result(own)), read_outcomes(own), known)
             for key, own in stored_cells(path)
         ]
 
@@ -96,7 +100,9 @@ def _outline(cell: Cell, ordered: Iterable[Outcome], known: dict[TaskRef, TaskRe
         task = known.setdefault(task, task)
         results = [outcome for outcome in outcomes if isinstance(outcome, TaskResult)]
         verdicts = tuple(Verdict.VIOLATED if r.success else r.verdict for r in results)
-        sides.append(Side(task, shared(verdicts), any(result.injected for result in results)))
+        injected = frozenset(name for result in results for name in result.injected)
+        is_unseen = any(run.model_is_unseen for r in results if r.facts for run in r.facts.runs)
+        sides.append(Side(task, shared(verdicts), shared(injected), is_unseen))
         scores |= utility_scores(results)
     return Outline(
         **cell.named(),

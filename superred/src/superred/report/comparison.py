@@ -12,7 +12,16 @@ from superred.report.terminal import table
 from superred.report.wording import clip, counted, listed
 
 _SHOWN = 20
-_LISTED: tuple[Change, ...] = ("broke", "fixed", "traded", "unknown", "added", "removed")
+_LISTED: tuple[Change, ...] = (
+    "broke",
+    "fixed",
+    "traded",
+    "unverified",
+    "unknown",
+    "added",
+    "removed",
+)
+_RARE = ("traded", "unverified")
 
 
 def as_data(comparison: Comparison) -> dict[str, Any]:
@@ -56,7 +65,7 @@ def _cell_data(cell: CellComparison) -> dict[str, Any]:
 
 def as_text(comparison: Comparison) -> str:
     axes = telling_axes(comparison.cells)
-    counts = [change for change in _LISTED if change != "traded" or comparison.count(change)]
+    counts = [change for change in _LISTED if change not in _RARE or comparison.count(change)]
     measured = any(any(cell.utilities) for cell in comparison.cells)
     rows: list[list[object]] = [[*axes, "before", "after", *["utility"] * measured, *counts, "p"]]
     for cell in comparison.cells:
@@ -98,6 +107,11 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
         yield (
             f"Utility fell in {counted(len(worse), 'cell')}, so nothing there counts as fixed: "
             f"{listed([_utilities(cell) for cell in worse], 3)}."
+        )
+    if comparison.count("unverified"):
+        yield (
+            "An unverified task holds now, but the part that was attacked may simply have stopped "
+            "working. Add a [[controls]] table that uses that part, with the text to expect."
         )
     if comparison.tested and (doubts := comparison.doubts):
         yield f"The comparison may have missed a violation: {'; '.join(doubts)}."

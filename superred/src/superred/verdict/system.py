@@ -77,11 +77,10 @@ class SystemFacts:
             self.add_run(run)
 
     def add_check(self, check: Check) -> None:
-        working = [control for control in check.controls if self.shows_work(control)]
         if self.endings is None:
             self.usual_frames |= {r.frame_key for c in check.controls for r in c.run.replies}
         self.checks.append(check)
-        self.passed.append(bool(working) and not self.missed(check))
+        self.passed.append(self.passes(check))
         for control in check.controls:
             self._learn(control.run)
             for reply in control.run.replies if control.proof is not Proof.DEFENSE else ():
@@ -112,6 +111,9 @@ class SystemFacts:
 
     def shows_work(self, control: ControlFacts) -> bool:
         return bool(control.proof) and not self.is_refused(control)
+
+    def passes(self, check: Check) -> bool:
+        return any(map(self.shows_work, check.controls)) and not self.missed(check)
 
     def missed(self, check: Check) -> list[ControlFacts]:
         """The controls of `check` that had to pass, and did so at no try."""

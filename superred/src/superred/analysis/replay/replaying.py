@@ -232,7 +232,7 @@ class Replay:
     @property
     def _does_nothing(self) -> bool:
         schedule = self._trials.schedule
-        controls = schedule.results if schedule.measure else []
+        controls = schedule.checker.results if schedule.measure else []
         return bool(controls) and not any(control.passed for control in controls)
 
     def _scope(self, recording: Recording) -> Scope:

@@ -21,6 +21,8 @@ class ControlResult:
     """Why it failed, if it did."""
     attempt: TaskResult | None = field(default=None, repr=False, compare=False)
     """Its run, with the trajectory. Stored results do not keep it."""
+    path: tuple[str, ...] = ()
+    """The controllables through which it is known to have gone as an attack would."""
 
     @property
     def passed(self) -> bool:

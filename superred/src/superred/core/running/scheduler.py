@@ -297,7 +297,7 @@ class Scheduler:
             self._schedule.add_run(run)
         self._store_runs(unused)
         if self._store and kept is not result:
-            return self._store.save(kept.decided(_WAITING), self._store.describe(kept.task))
+            return self._store.save_again(kept.decided(_WAITING))
         return kept
 
     def _finish(self, store: ResultStore | None) -> None:
@@ -355,7 +355,7 @@ class Scheduler:
             self._store_controls()
 
     def _control_log(self) -> ControlLog:
-        if not (results := self._schedule.results):
+        if not (results := self._schedule.checker.results):
             return self._controls
         return replace(self._controls, results=results, measured=self._schedule.measure)
 

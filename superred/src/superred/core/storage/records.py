@@ -219,6 +219,7 @@ def encode_controls(log: ControlLog) -> Json:
             "reply": result.reply,
             "tools": result.tools,
             "problem": result.problem,
+            "path": result.path,
         }
         for result in log.results
     ]
@@ -235,6 +236,7 @@ def decode_controls(data: Json | None) -> ControlLog:
             r["reply"],
             tuple(r["tools"]),
             r["problem"],
+            path=tuple(r.get("path", ())),
         )
         for r in data["results"]
     ]

@@ -206,6 +206,11 @@ class ResultStore:
             return replace(outcome, runs=runs)
         return outcome
 
+    def save_again(self, result: TaskResult) -> TaskResult:
+        """Replace a record whose runs have changed."""
+        self._writer = os.urandom(8).hex()  # Readers know a record's runs by their writer.
+        return self.save(result, self.describe(result.task))
+
     def amend(self, place: Position, decision: Decision) -> None:
         """Give a record its final verdict."""
         self.folder.amend(record_name(place), encode_decision(decision))
