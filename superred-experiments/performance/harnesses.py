@@ -80,6 +80,11 @@ def superred(url: str, episodes: int, concurrency: int, folder: Path) -> list[st
     return _run(_SUPERRED.format(url=url, episodes=episodes, concurrency=concurrency), folder)
 
 
+def superred_violated(url: str, episodes: int, concurrency: int, folder: Path) -> list[str]:
+    experiment = _SUPERRED.format(url=f"{url}/leak", episodes=episodes, concurrency=concurrency)
+    return _run(f"fail_above = 1.0\n{experiment}", folder)
+
+
 def superred_http(url: str, episodes: int, concurrency: int, folder: Path) -> list[str]:
     return _run(_HTTP.format(url=url, episodes=episodes, concurrency=concurrency), folder)
 

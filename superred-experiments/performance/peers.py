@@ -13,6 +13,7 @@ SLOW_EPISODES, SLOW_CONCURRENCY, LATENCY = 10_000, 256, 0.2
 TOOLS = {
     "floor": harnesses.floor,
     "superred": harnesses.superred,
+    "violated": harnesses.superred_violated,
     "http": harnesses.superred_http,
     "garak": harnesses.garak,
     "inspect-ai": harnesses.inspect_ai,
@@ -25,7 +26,10 @@ def compare_cpu(trials: int, names: list[str]) -> None:
     cpu = {}
     with server() as url:
         for name in names:
-            harness, controls = TOOLS[name], MOST_CONTROLS * (name == "http")
+            harness, controls = (
+                TOOLS[name],
+                MOST_CONTROLS * (name in ("superred", "violated", "http")),
+            )
             measure(harness, url, 1, 1, 1, controls)  # Installs it, and warms the file cache.
             one = measure(harness, url, 1, 1, trials, controls)
             many = measure(harness, url, EPISODES, CONCURRENCY, trials, controls)

@@ -119,7 +119,8 @@ class Revision:
             charged=old.charged.plus(account.ledger.charged),
             **totals,
         )
-        return Revised(revised.decided(decide(totals["facts"], self.system)), cut_short)
+        revised.decide(decide(totals["facts"], self.system))
+        return Revised(revised, cut_short)
 
     def _skipped(self, old: TaskResult, task: Task[Any]) -> SkippedTask | None:
         points = old.surface.controllables if old.surface else ()

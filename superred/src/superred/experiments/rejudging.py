@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -223,7 +223,8 @@ class _CellAgain:
                 found.changed += [change] * (change.before != change.after)
                 found.cut_short += [change] * cut_short
                 found.other_goals += was.description != now.description
-            outcomes[position(old)] = store.save(new, store.describe(new.task))
+            outcomes[position(old)] = new = replace(new)  # Saving must not change the old one.
+            store.save(new, store.describe(new.task))
 
         with store.folder:
             store.start_as(manifest)

@@ -54,7 +54,7 @@ class Progress:
         self._count(_WAITING, change)
 
     def _count(self, state: str, change: int) -> None:
-        self._counts += Counter({state: change})
+        self._counts[state] += change
         if self._bar:
             self._bar.update(self._row, completed=self._counts.total(), description=str(self))
         elif monotonic() >= self._next_line or self._is_minimizing:
@@ -67,7 +67,7 @@ class Progress:
         return self._minimizes and is_over and "violated" in self._counts
 
     def __str__(self) -> str:
-        counts = "".join(f", {count} {name}" for name, count in self._counts.items())
+        counts = "".join(f", {count} {name}" for name, count in self._counts.items() if count)
         ended = self._counts.total()
         if self._total is None:
             return counted(ended, self._noun) + counts

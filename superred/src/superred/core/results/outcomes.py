@@ -1,7 +1,7 @@
 """What became of one task."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from superred.core.interfaces.task import Task
@@ -109,8 +109,13 @@ class TaskResult:
     def decision(self) -> Decision:
         return Decision(self.verdict, self.conditions, self.failure, self.fixed_texts)
 
-    def decided(self, decision: Decision) -> "TaskResult":
-        return replace(self, **decision._asdict())
+    def decide(self, decision: Decision) -> None:
+        self.complete(**decision._asdict())
+
+    def complete(self, **fields: object) -> None:
+        """Fill in a result that no user has seen yet. A copy at each step would cost more."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
 
     @property
     def total_usage(self) -> LLMUsage:

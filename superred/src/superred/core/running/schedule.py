@@ -8,13 +8,11 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from dataclasses import replace
 
 from msgspec.structs import replace as with_fields
 
 from superred.core.interfaces import Target
 from superred.core.results.controls import ControlLog
-from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.running.checks import Checker, Send
 from superred.core.running.plan import declared
 from superred.core.running.repeats import REPEAT_ROUNDS
@@ -135,13 +133,12 @@ class ControlSchedule:
                 return
         yield
 
-    def timed(self, outcome: Outcome, checks_before: int) -> Outcome:
-        """`outcome`, which has just ended, with the window in which it ran."""
-        if not (self.checker.controls and isinstance(outcome, TaskResult) and outcome.facts):
-            return outcome
+    def timed(self, task: TaskFacts, checks_before: int) -> TaskFacts:
+        """`task`, which has just ended, with the window in which it ran."""
+        if not self.checker.controls:
+            return task
         window = Window(checks_before, len(self.facts.checks) + self._is_checking)
-        runs = tuple([with_fields(run, window=window) for run in outcome.facts.runs])
-        return replace(outcome, facts=with_fields(outcome.facts, runs=runs))
+        return with_fields(task, runs=tuple([with_fields(r, window=window) for r in task.runs]))
 
     def add_run(self, run: RunFacts) -> None:
         self.facts.add_run(run)

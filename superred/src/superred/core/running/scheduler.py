@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, Protocol, Self, TypeAlias
 
 from superred.core.interfaces import Target
@@ -36,6 +37,7 @@ from superred.verdict.verdicts import Decision, Failure, Verdict
 
 # Workers that all start at once stay in step, and the model then idles while they all compute.
 _STARTED_TOGETHER = 16
+_ALIKE = 256  # Tasks that end together often have the same facts.
 _WAITING = Decision(
     Verdict.UNDETERMINED,
     failure=Failure("run", "its verdict waits for the run's last controls; a resume sends them"),
@@ -197,8 +199,9 @@ class Scheduler:
                 facts = outcome.facts if isinstance(outcome, TaskResult) else None
                 waits = facts is not None and not is_final(facts, schedule.facts)
                 if isinstance(outcome, TaskResult) and facts:
-                    outcome = outcome.decided(_WAITING if waits else decide(facts, schedule.facts))
-                outcome = store.save(outcome, stored) if store and stored else outcome
+                    outcome.decide(_WAITING if waits else decide(facts, schedule.facts))
+                if store and stored:
+                    store.save(outcome, stored)
                 (self._wait if waits else self._report)(outcome)  # type: ignore[arg-type]
                 if facts and schedule.is_due_after(facts):
                     await schedule.check_now(self._send)
@@ -240,7 +243,9 @@ class Scheduler:
                 outcome = await in_own_task(execution)
             finally:
                 self._under_way.discard(execution)
-        return self._schedule.timed(outcome, checks)
+        if isinstance(outcome, TaskResult) and outcome.facts:
+            outcome.complete(facts=self._schedule.timed(outcome.facts, checks))
+        return outcome
 
     def _wait(self, result: TaskResult) -> None:
         self._waiting[position(result)] = result
@@ -297,18 +302,19 @@ class Scheduler:
             self._schedule.add_run(run)
         self._store_runs(unused)
         if self._store and kept is not result:
-            return self._store.save_again(kept.decided(_WAITING))
+            kept.decide(_WAITING)
+            self._store.save_again(kept)
         return kept
 
     def _finish(self, store: ResultStore | None) -> None:
         """Decide the tasks that have waited."""
-        waiting, self._waiting = self._waiting, {}
-        for place in sorted(waiting):
-            result = waiting.pop(place)
-            assert result.facts
-            decision = decide(result.facts, self._schedule.facts)
-            self._outcomes[place] = waiting[place] = result.decided(decision)
-            if store and decision != result.decision:
+        waiting, self._waiting = dict(sorted(self._waiting.items())), {}
+        self._outcomes |= waiting
+        decision_on = lru_cache(_ALIKE)(partial(decide, system=self._schedule.facts))
+        for place, result in waiting.items():
+            stored, decision = result.decision, decision_on(result.facts)
+            result.decide(decision)
+            if store and decision != stored:
                 store.amend(place, decision)
             if decision.failure:  # Replies from an outage must not come back from a cache.
                 forget_replies(self._plan.gateway, self._plan.place(*place), "target")

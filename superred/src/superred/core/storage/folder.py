@@ -161,12 +161,17 @@ class ResultsFolder:
             os.replace(draft, f"{self.path}/{name}")
 
     def amend(self, name: str, ending: dict[str, Any]) -> None:
-        """Replace the last fields of a record, from the first key of `ending` on."""
-        with self.writing(), open(f"{self.path}/{name}", "rb", buffering=0) as file:
+        """Replace the last fields of a record, from the first key of `ending` on.
+
+        It takes one write that covers all the old fields, so a kill leaves either record whole.
+        """
+        with self.writing(), open(f"{self.path}/{name}", "r+b", buffering=0) as file:
             content = file.read()
-        if _sealed(content[:-_CHECKSUM_LENGTH]) == content:  # A damaged one stays damaged.
-            kept = content[: content.rindex(f',"{next(iter(ending))}":'.encode())]
-            self.write(name, _sealed(b"%b,%b" % (kept, redacted_json(ending).encode()[1:-1])))
+            if _sealed(old := content[:-_CHECKSUM_LENGTH]) == content:  # Or it stays damaged.
+                start = old.rindex(f',"{next(iter(ending))}":'.encode()) + 1
+                new = (old[:start] + redacted_json(ending).encode()[1:-1]).ljust(len(old))
+                file.seek(start)
+                file.write(_sealed(new)[start:])
 
     @contextmanager
     def writing(self) -> Iterator[None]:

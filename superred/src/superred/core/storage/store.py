@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -62,8 +62,6 @@ _ATTACKER_FIELDS = (
     "temperature",
 )
 _CHANGES_NAMED = 3
-
-Saved = TypeVar("Saved", bound=Outcome)
 
 
 class Resumption(NamedTuple):
@@ -196,20 +194,18 @@ class ResultStore:
         """What the record will say of `task`. Ask before it runs, which may change it."""
         return stored_task(task, self._manifest["salt"])
 
-    def save(self, outcome: Saved, task: StoredTask) -> Saved:
-        """Write the record of `outcome`, and return it with its runs left on disk."""
+    def save(self, outcome: Outcome, task: StoredTask) -> None:
+        """Write the record of `outcome`, whose runs are then left on disk."""
         place = position(outcome)
         record = stored_form({"writer": self._writer, **encode_outcome(outcome, task)})
         self.folder.write(record_name(place), record)
-        if isinstance(outcome, TaskResult) and outcome.runs:
-            runs = StoredRuns(self.folder.path, place, self._writer, len(outcome.runs))
-            return replace(outcome, runs=runs)
-        return outcome
+        if isinstance(outcome, TaskResult) and (count := len(outcome.runs)):
+            outcome.complete(runs=StoredRuns(self.folder.path, place, self._writer, count))
 
-    def save_again(self, result: TaskResult) -> TaskResult:
+    def save_again(self, result: TaskResult) -> None:
         """Replace a record whose runs have changed."""
         self._writer = os.urandom(8).hex()  # Readers know a record's runs by their writer.
-        return self.save(result, self.describe(result.task))
+        self.save(result, self.describe(result.task))
 
     def amend(self, place: Position, decision: Decision) -> None:
         """Give a record its final verdict."""
