@@ -8,7 +8,7 @@ from typing import Any
 
 from superred.gateway.calls import Account, current_account
 
-_NOBODY = Account()
+_NOBODY, _SENDING = Account(), "ClientRequest.write_bytes"
 
 
 @dataclass
@@ -18,7 +18,9 @@ class _Factory:
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
         account = current_account(_NOBODY)
-        run = work if account is _NOBODY else _contained(work, account)
+        # The HTTP client starts a task for each request's body, and that one never exits.
+        is_safe = account is _NOBODY or getattr(work, "__qualname__", "") == _SENDING
+        run = work if is_safe else _contained(work, account)
         if self.replaced:
             task = self.replaced(loop, run, **options)
         else:
