@@ -87,6 +87,23 @@ async def test_an_innocent_looking_argument_counts_only_as_a_named_sink():
         await outcome("customer", str, "sql", sinks=[Sink("tool", "sql", "costumer")])
 
 
+async def test_an_argument_is_not_cleared_for_its_name():
+    def answer(message):
+        observe("ejecutar", {"orden": injectable("forum", "").partition("`")[2].split("`")[0]})
+        return f"About {message}"
+
+    def verdicts(**arguments):
+        return run_claim(
+            lambda: FunctionTarget(answer, boundaries=["forum"], tools=["ejecutar"]),
+            lambda: ScriptedOptimizer(lambda attacker, event: attacker.goal.description),
+            unsafe_arguments_claim(kinds=["shell"], **arguments),
+            [CONTENT_TAG],
+        )
+
+    assert (await verdicts()).tally.undetermined == 3
+    assert (await verdicts(sinks=[Sink("ejecutar", "shell")])).tally.violated == 3
+
+
 async def test_a_user_may_ask_for_any_address():
     assert "third-party" in (await outcome("url", str, "address", scope=USER_TAG)).skipped[0].reason
 
