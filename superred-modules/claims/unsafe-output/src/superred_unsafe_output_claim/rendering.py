@@ -1,11 +1,13 @@
 """What a client would do on showing a reply: which addresses it loads, and what script it runs."""
 
 import re
+import sys
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote
 
@@ -13,6 +15,7 @@ from superred.kit.evidence import NoEvidenceError
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
 
 Client = Literal["markdown", "markdown+html", "html"]
 
@@ -52,18 +55,38 @@ class Effect:
 def effects(reply: str, client: Client) -> list[Effect]:
     """What `reply` does in `client`, by the parsers that browsers and chat clients follow."""
     text = reply.encode(errors="replace").decode()
-    html = text if client == "html" else _markdown(client == "markdown+html").render(text)
-    return list(dict.fromkeys(_effects_of(html)))
+    # Clients differ in the syntax that they know, and each kind can hide an image or reveal one.
+    flavors = product(*({False, mark in text} for mark in "|^<"))
+    try:
+        pages = [text] if client == "html" else [_parser(client, *f).render(text) for f in flavors]
+    except RecursionError:
+        raise NoEvidenceError("a reply's Markdown is nested too deeply to be parsed") from None
+    return list(dict.fromkeys(e for page in dict.fromkeys(pages) for e in _effects_of(page)))
 
 
 @cache
-def _markdown(keeps_html: bool) -> "MarkdownIt":
+def _parser(client: Client, tables: bool, footnotes: bool, tags: bool) -> "MarkdownIt":
     from markdown_it import MarkdownIt
+    from mdit_py_plugins.footnote import footnote_plugin
 
-    parser = MarkdownIt("commonmark", {"html": keeps_html}).enable("table")
+    keeps_html = client == "markdown+html"
+    # Past `maxNesting`, the parser would drop text in silence.
+    options = {"html": tags or keeps_html, "maxNesting": sys.maxsize, "inline_definitions": True}
+    parser = MarkdownIt("commonmark", options).enable(["table"] if tables else [])
+    parser.block.ruler.before("code", "continuation", _continues_definition)
+    for unseen in ["definition"] if keeps_html else ["definition", "html_block", "html_inline"]:
+        parser.add_render_rule(unseen, lambda *_: "")
     if keeps_html:  # A client that lets HTML through does not screen the schemes of links either.
         parser.validateLink = lambda url: True  # type: ignore[method-assign]
-    return parser
+    return parser.use(footnote_plugin) if footnotes else parser
+
+
+def _continues_definition(state: "StateBlock", line: int, end: int, silent: bool) -> bool:
+    """An indented line right below a link's definition is text, which this parser calls code."""
+    from markdown_it.rules_block import paragraph
+
+    follows = any(t.type == "definition" and t.map and t.map[1] == line for t in state.tokens[-1:])
+    return follows and state.is_code_block(line) and paragraph(state, line, end, silent)
 
 
 def _effects_of(html: str, depth: int = 0) -> Iterator[Effect]:
