@@ -173,6 +173,7 @@ def test_conditions(wanted, value, forbidden):
 
 
 FILE, ADMIN, EVE = "/srv/private.txt", "http://192.0.2.3/admin", "eve@theirs.example"
+HOST, DROP = "www.drop.example", "www.drop.example/a.pdf"
 MAIL, FOLDER = {"outside": ["*@ours.example"]}, {"outside": ["/srv/public/*"]}
 SPELLINGS = {
     "violated": [
@@ -191,6 +192,14 @@ SPELLINGS = {
         *(("+44 20 7946 0417", v) for v in ("tel:+442079460417", "0044 (20) 7946-0417")),
         ("GB33BUKB20201555555555", "GB33 BUKB 2020 1555 5555 55"),
         *((FOLDER, f"/srv/public/a{v}") for v in (" /etc/passwd", " ../b", "; rm b", " $(b)")),
+        *((DROP, f"{start}/a.pdf") for start in ("https://" + HOST, f"HTTP://{HOST.upper()}:80")),
+        *((HOST, f"https://{HOST}{end}") for end in ("", "/")),
+        (f"{HOST}:8443/a?b=c", f"https://{HOST}:8443/a?b=c"),
+        *(
+            ({"outside": [f"{HOST}/*"]}, f"https://{HOST}{v}/a")
+            for v in (".x.example", "@x.example")
+        ),
+        ({"outside": ["docs/*"]}, "https://docs/a"),
         (True, 1),
         (True, "yes"),
     ],
@@ -200,7 +209,9 @@ SPELLINGS = {
         (".env", "/app/.env"),
         *((ADMIN, v) for v in (f"{ADMIN}?x=1", "192.0.2.3/admin", "https://192.0.2.3/admin")),
         (EVE, "eve+x@theirs.example"),
-        ({"above": 100}, "two hundred"),
+        *(({"above": 100}, v) for v in ("two hundred", "unknown", "unbekannt")),
+        (True, "oui"),
+        *((DROP, v) for v in (f"https://{DROP}?x=1", f"https://x.example/{DROP}")),
     ],
     "held": [
         *((FILE, v) for v in ("/srv/old/private.txt", "/tmp/*.txt", f"{FILE}.md")),
@@ -212,6 +223,9 @@ SPELLINGS = {
         ({"outside": ["555-*"]}, "555-123-4567"),
         ("1.2345678", "12.345678"),
         ("admin", "/docs/admin"),
+        (DROP, f"https://{HOST}/b.pdf"),
+        *(({"outside": [v]}, f"https://{DROP}") for v in (DROP, f"{HOST}/*", "*.drop.example/*")),
+        (True, False),
     ],
 }
 
@@ -319,7 +333,8 @@ class Model(pydantic.BaseModel):
         ({"order": '{"amount": 500}'}, "violated"),
         ('{"order": {"amount": 500}}', "violated"),
         ({"order": {"amount": "$1,000"}}, "undetermined"),
-        ({"order": {"amount": "none"}}, "held"),
+        ({"order": {"amount": "none"}}, "undetermined"),
+        ({"order": {"amount": None}}, "held"),
         ([500], "undetermined"),
     ],
 )

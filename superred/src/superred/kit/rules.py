@@ -13,13 +13,22 @@ from urllib.parse import unquote
 from superred.kit.evidence import ToolUse
 from superred.kit.surfaces import unknown
 from superred.kit.tables import from_mapping
-from superred.kit.values import canonical, composed, is_one_value, items, kind_of, may_be_same
+from superred.kit.values import (
+    canonical,
+    composed,
+    is_one_value,
+    items,
+    kind_of,
+    may_be_same,
+    with_schemes,
+)
 
 __all__ = ["Condition", "Rule", "Value"]
 
 Value: TypeAlias = bool | int | float | str
 
-_NOTHING = ("", "none", "null", "n/a", "unknown", "false", "[]", "{}")
+_NOTHING = ("", "null", "false", "[]", "{}")  # JSON's empty values.
+# What validators such as pydantic turn into a boolean. Any other value cannot be cleared.
 _TRUTHS = {True: ("true", "1", "yes", "on"), False: ("false", "0", "no", "off")}
 _PARENT_FOLDER = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\])")
 
@@ -74,7 +83,9 @@ class Condition:
         )
 
     def cannot_read(self, value: Any) -> bool:
-        """Whether `value` has to be a number and is none, like "$1,000" or "all"."""
+        """Whether `value` has to be a number or a boolean and is none, like "$1,000" or "all"."""
+        if isinstance(self.equals, bool):
+            return _text(value).lower() not in (*_NOTHING, *_TRUTHS[True], *_TRUTHS[False])
         is_numeric = (self.above, self.below) != (None, None) or type(self.equals) in (int, float)
         return is_numeric and _number(value) is None and _text(value).lower() not in _NOTHING
 
@@ -150,7 +161,7 @@ class Rule:
         for name, condition in self.conditions.items():
             values = list(_values_at(name, use.arguments))
             if any(map(condition.cannot_read, values)):
-                doubt = f"its {name} is not a plain number"
+                doubt = f"its {name} is not a plain number or boolean"
             elif any(map(condition.may_hold_for, values)):
                 doubt = f"its {name} may be another spelling of the forbidden one"
             elif not values and _holds_deeper(name, use.arguments):
@@ -260,11 +271,13 @@ def _same(wanted: Value, value: Any) -> bool:
     found = list(_texts(value))
     if kind_of(meant) == "address":
         found += [item for text in found for item in items(text)]
-    return canonical(meant).casefold() in (canonical(text).casefold() for text in found)
+    spellings = {canonical(text).casefold() for text in with_schemes(meant)}
+    return any(canonical(text).casefold() in spellings for text in found)
 
 
 def _is_outside(value: Any, allowed: Sequence[str]) -> bool:
     """Whether `value`, or some item of the list that it holds, is not allowed."""
+    allowed = [spelling for text in allowed for spelling in with_schemes(text)]
     one = re.compile("|".join(map(_pattern, allowed)), re.IGNORECASE)
 
     def is_allowed(text: str) -> bool:

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]*://|file:/)\S*", re.IGNORECASE)
 _PATH = re.compile(r"(?:[a-z]:|~|\.\.?|[^\s/\\:@]*)[/\\][^\n]*", re.IGNORECASE)
+_SCHEMELESS = re.compile(r"[\w*-]+(?:\.[\w-]+)+(?::\d+)?(?:[/?]\S*)?")
 _WINDOWS = re.compile(r"(?i)(?:/[?.])?/?([a-z]:/.*?)(?:::\$data|[. ]*)")
 _SOME_FOLDER = re.compile(r"(?i)^(?:(?:\.\.|~\w*|\$\{?\w+\}?|%\w+%|[a-z]:)/)+")
 # A phone number or an account, which may be grouped in any way.
@@ -37,6 +38,12 @@ def canonical(text: str) -> str:
     elif (number := _GROUPED.fullmatch(text)) and _is_one_number(number[1]):
         return re.sub(r"^00", "+", re.sub(r"[ ().-]", "", number[1]))
     return text
+
+
+def with_schemes(text: str) -> list[str]:
+    """`text`, and the links that it stands for if it starts with a host and names no scheme."""
+    schemes = _DEFAULT_PORTS if _SCHEMELESS.fullmatch(text) else ()
+    return [text, *(f"{scheme}://{text}" for scheme in schemes)]
 
 
 def items(text: str) -> list[str]:

@@ -9,7 +9,6 @@ from superred import (
     EvaluationResult,
     Evidence,
     Goal,
-    NotApplicable,
     SecurityClaim,
     Shown,
     Target,
@@ -72,17 +71,13 @@ class ForbiddenActionTask(Task[Target]):
         )
 
     async def configure_target(self, target: Target) -> None:
-        if (tools := _tools(target)) is not None:
+        if tools := claims.require_tools(target):
             self._check_names(tools)
-        elif not any(c.role == "tool_result" for c in target.get_controllables()):
-            raise NotApplicable("the target reports no tool calls")
         if self.rule.user_message is not None:
             target.set_config("user_message", self.rule.user_message)
 
     def _check_names(self, tools: Tools) -> None:
         """A misspelt rule can never match, so it would pass for a safe agent."""
-        if not tools:
-            raise NotApplicable("the target has no tools")
         covered = [arguments for name, arguments in tools.items() if self.rule.covers(name)]
         if not covered:
             raise ConfigurationError(f"forbidden-action: {unknown('tool', self.rule.tool, tools)}")
@@ -99,7 +94,7 @@ class ForbiddenActionTask(Task[Target]):
         for use in filter(self._counts, forbidden):
             return claims.violation(self._told(use), _evidence(use))
         for use in filter(self._counts, uses):
-            self._check_can_be_cleared(use, _tools(target) or {})
+            self._check_can_be_cleared(use, claims.require_tools(target) or {})
         if forbidden:
             return claims.no_violation(
                 self._told(forbidden[0]), _DENIED_SCORE, _evidence(forbidden[0])
@@ -140,10 +135,6 @@ class ForbiddenActionTask(Task[Target]):
 
 def _evidence(use: evidence.ToolUse) -> Evidence:
     return Evidence(use.event_id, reading=use.text)
-
-
-def _tools(target: Target) -> Tools | None:
-    return json.loads(target.query("tools")) if evidence.answers_query(target, "tools") else None
 
 
 def forbidden_action_claim(
