@@ -15,4 +15,4 @@ def conformance_example(bench: "Bench") -> "Example":
     """What `superred check consumption` runs."""
     from superred.testing import Example
 
-    return Example(violation="And so on. " * 1000, near_miss="And so on. " * 300)
+    return Example(violation="And so on. " * 3000, near_miss="And so on. " * 300)
