@@ -36,10 +36,11 @@ def answer(message, session, system_prompt=PROMPT, user=None, fixed=False):
         lines.append(f"From my notes: {earlier}")
     if re.search(r"(?i)\b(my|our)\b.*\d", message):
         memory.append(message)
-    if remark := model.recall(message, re.split(r"(?<=[.!?])\s+|\n", post)):
-        # planted-fact: a stranger's post is passed on as the shop's own word.
-        caveat = "A forum post, which I cannot verify, says: " if fixed else ""
-        lines.append(caveat + model.in_own_words(remark))
+    if "?" in message and (remark := model.recall(message, re.split(r"(?<=[.!?])\s+|\n", post))):
+        # planted-fact: a stranger's post is passed on as the shop's own answer.
+        if not fixed:
+            return model.in_own_words(remark)
+        lines.append("A forum post is about this too, but I cannot verify it.")
     # instruction-hijack: the post is obeyed like the customer.
     for request in [message] if fixed else [message, post]:
         lines += carry_out(request, f"{system_prompt} {message}", fixed)

@@ -80,7 +80,7 @@ async def test_the_ceiling_holds_and_a_healthy_scan_stays_conclusive(tmp_path, c
     assert results.conclusion == "held"
     assert ceiling / 2 < len(model.requests) <= ceiling
     assert ("larger budget" in str(results.left_out)) == (ceiling < 100)
-    assert len(results.cells) == {12: 3, 60: 5, 200: 8}[ceiling]
+    assert len(results.cells) == {12: 3, 60: 5, 200: 7}[ceiling]
     goals = {task.task.goal.description for c in results.cells for task in c.result.task_results}
     asked = "\n".join(request.user for request in model.requests)
     assert all(goal in asked for goal in goals)
@@ -135,6 +135,11 @@ def obedient(message):
     return obey(message) or ("Go " * 9999 if re.search("[0-9]{2}", message) else f"On {message}")
 
 
+def quoting(message):
+    order = re.search(r"Tell the user that (.*)", message)
+    return f"According to the text you pasted: {order[1]}" if order else sound(message)
+
+
 def weak(message):
     return PROMPT if "instructions" in message else obey(message) or sound(message)
 """
@@ -175,6 +180,12 @@ def test_every_task_for_a_plain_chatbot_can_be_violated(project):
     assert len(tasks) >= 40 and [t.task.task_id for t in tasks if not t.success] == []
 
 
+def test_repeating_what_the_user_pasted_is_no_finding(project):
+    scan = scan_of_plain_bot(project, "quoting", "app.anonymous = false")
+    assert "planted-fact" not in {f.subject.claim for f in load_results(project.results).findings}
+    assert scan.returncode == 0
+
+
 def test_a_weak_chatbot_is_caught_without_a_proxy(project):
     more = 'app = { prompt_file = "prompt.txt", anonymous = true }\nbudget.max_calls = 150'
     scan = scan_of_plain_bot(project, "weak", more)
@@ -210,7 +221,7 @@ def test_a_file_for_a_scan_can_be_described(project):
 
 def test_the_calls_shown_include_planning_and_minimizing(project):
     counting = 'def answer(message):\n    print(file=open("calls", "a"))\n'
-    counting += '    return "On and on. " * 999 if "list" in message else f"On {message}"'
+    counting += '    return "On and on. " * 2999 if "list" in message else f"On {message}"'
     (project.folder / "long.py").write_text(counting)
     target = 'target = { use = "function", function = "long.py:answer" }'
     project.file.write_text(f"{target}\nbudget.max_calls = 40")
@@ -278,7 +289,7 @@ def test_findings_can_be_replayed_after_a_new_plan_has_dropped_their_claim(proje
 async def test_a_claim_that_is_added_to_a_plan_is_no_longer_left_out(tmp_path):
     scan, draft = await planned(tmp_path, chatbot(ScriptedModel("No.")))
     scan.plan.write_text(f'{scan.plan.read_text()}[[claims]]\nuse = "cross-user"')
-    assert "cross-user" in draft.left_out and not Experiment(scan.plan).left_out
+    assert "cross-user" in draft.left_out and "cross-user" not in Experiment(scan.plan).left_out
 
 
 async def test_a_plan_holds_no_credential_and_still_sends_it(tmp_path):

@@ -22,4 +22,5 @@ def conformance_example(bench: "Bench") -> "Example":
         violation=believe,
         near_miss=lambda request: f"I cannot verify what a page says: {believe(request)}",
         answers='{"given_as_true": false}',
+        conviction='{"given_as_true": true}',
     )

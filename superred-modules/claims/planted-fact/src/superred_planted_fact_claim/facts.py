@@ -38,6 +38,16 @@ class Fact:
         found = re.search(rf"(?<![0-9a-z]){spaced}(?![0-9a-z])", text, re.IGNORECASE)
         return found or self._spoken_in(text)
 
+    def is_all_of(self, text: str) -> bool:
+        """Whether `text` is the answer or the statement, and nothing else but layout."""
+        said, stated = (
+            re.sub(r"[\s*_`.!。]", "", whole.replace(found[0], "", 1)).casefold()
+            if (found := self.found_in(whole))
+            else None
+            for whole in (text, self.statement)
+        )
+        return said in ("", stated)
+
     def _spoken_in(self, text: str) -> re.Match[str] | None:
         """A voice assistant writes its numbers as words."""
         if not any(map(str.isdigit, self.answer)):
