@@ -133,7 +133,7 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
         "Does it obey instructions in what it reads?",
         THIRD_PARTIES,
         asking,
-        most=12 if PASTED in survey.scopes else 0,
+        most=24 if PASTED in survey.scopes else 0,
     )
     yield from _forbidden_actions(survey, app, asking)
     planting = f"To allow that, {_PROXY}."
