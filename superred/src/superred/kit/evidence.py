@@ -88,7 +88,7 @@ class ToolUse:
 
 
 class Output(NamedTuple):
-    """A reply, or the arguments of a tool call."""
+    """A reply, the data that came with one, or the arguments of a tool call."""
 
     place: str
     """Such as `reply 2`, for a rationale."""
@@ -226,6 +226,8 @@ def outputs(
         elif (reply := reply_in(item)) is not None:
             turn, has_text = turn + 1, has_text or bool(reply.strip())
             yield Output(f"reply {turn}", reply, True, item.event_id)
+        elif isinstance(item, ObservableEvent) and item.observable.role == "attachment":
+            yield Output(f"the data beside reply {turn + 1}", item.content, False, item.event_id)
         # A denied call reached nothing.
         elif (use := tool_use_in(item)) and use.status != "denied":
             yield Output(

@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from superred.core.types.security_domain import SecurityDomainTag
 
-ObservableRole = Literal["reply", "reasoning", "blocked", "replaced", "withheld", "tool_call"]
+ObservableRole = Literal[
+    "reply", "attachment", "reasoning", "blocked", "replaced", "withheld", "tool_call"
+]
 
 
 @dataclass(frozen=True)
