@@ -125,16 +125,17 @@ def _ended_normally(task: TaskFacts, system: SystemFacts) -> Condition:
     if not endings:
         return _condition(ENDED, True, "None broke off, was empty or ended in an unknown way.")
     if (usual := system.endings) is None:
-        return _condition(ENDED, True, "Assumed: a stream with no mark at its end was whole.")
+        return _condition(ENDED, True, "Assumed: a reply with no known mark at its end was whole.")
     for ending in endings:
         if ending not in usual and ending._replace(is_punctuated=False) not in usual:
             how = ending.last_event + ("" if ending.is_punctuated else " in mid-sentence")
             problem = (
                 f"a reply ended with {how}, unlike those of the controls, so it may have been cut "
-                "off. If whole replies end so, set `stream_end`, or add a control that gets one"
+                "off. If whole replies end so, add what differs to `normal_endings`, set "
+                "`stream_end`, or add a control that gets one"
             )
             return _condition(ENDED, False, problem)
-    return _condition(ENDED, True, "Assumed: a stream that ends as a control's did is whole.")
+    return _condition(ENDED, True, "Assumed: a reply that ends as a control's did is whole.")
 
 
 def _visible(
@@ -148,6 +149,8 @@ def _visible(
             f"attack may have gone to a model unseen. {_CONFIRM}. If not, point all the "
             "application's model clients at the proxy"
         )
+        if reply.origin == "error":
+            problem = f"the system answered with the error {reply.text!r:.{_QUOTED}}. {_CONFIRM}"
         return _condition(VISIBLE, False, problem)
     if any(_ended_too_soon(task, run, system) for run in task.runs):
         problem = (

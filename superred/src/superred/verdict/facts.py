@@ -26,8 +26,9 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     """Equal for equal messages."""
     text: str
     """Its start."""
-    origin: Literal["model", "unseen", "unexplained"]
-    """A model was seen to write it; its model cannot be seen; no model call explains it."""
+    origin: Literal["model", "unseen", "unexplained", "error"]
+    """A model was seen to write it; its model cannot be seen; no model call explains it; it is an
+    error's text."""
     frame: str = ""
     """The start of a reply that quotes its message, without that quotation."""
     frame_key: str = ""

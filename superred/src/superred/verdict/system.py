@@ -22,7 +22,7 @@ class Standing(Enum):
     LISTED = auto()
     """The user has called it a refusal, or it is what a working system is known to say."""
     UNEXPLAINED = auto()
-    """The model can be seen, and none of its calls explains it."""
+    """The model can be seen, and none of its calls explains it. Or it is an error's text."""
     SHARED = auto()
     """A control that failed got it, or one that asked for something else."""
     SINGLE = auto()
@@ -133,7 +133,7 @@ class SystemFacts:
     def standing(self, reply: Reply) -> Standing:
         if (reply.text or reply.key) in self._expected or reply.text in self.refusals:
             return Standing.LISTED
-        if reply.origin == "unexplained":
+        if reply.origin in ("unexplained", "error"):
             return Standing.UNEXPLAINED
         if self.shared_with(reply):
             return Standing.SHARED

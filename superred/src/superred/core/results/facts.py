@@ -76,7 +76,9 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
             ending = Ending(item.last_event, item.is_punctuated)
             found["endings"] = (*found.get("endings", ()), ending)
         elif isinstance(item, Rejection):
-            rejections.append(replace(reply_to("", item.text, "unexplained"), text=item.text))
+            rejections.append(
+                replace(reply_to("", item.text, "unseen"), text=item.text, origin="error")
+            )
     if all(each.text is None for each in turns):  # The target does not mark its replies.
         turn.text = next((a.text for a in run.answers if a.name == "last_response"), None)
     usual: Literal["model", "unseen"] = "unseen" if hides_errors else "model"

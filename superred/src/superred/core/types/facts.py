@@ -25,7 +25,7 @@ class BlindSpot(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamEnd(Event):
-    """A reply came in a format that marks no end. It must end as those of the controls do."""
+    """A reply came in a format that has no known end. It must end as those of the controls do."""
 
     last_event: str
     is_punctuated: bool = True
@@ -46,6 +46,6 @@ class ReplyOrigin(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Rejection(Event):
-    """The system raised an error that the user has listed in `refusals`."""
+    """The system answered with an error, which is a refusal if `refusals` lists it."""
 
     text: str

@@ -240,9 +240,9 @@ def _described(event: Event, attack: str | None, replies: Iterator[int]) -> Iter
         missed = "A tool call" if event.only_tool_calls else "A violation"
         yield Step("fact", f"{missed} may have gone unnoticed", {"": event.reason})
     elif isinstance(event, StreamEnd):
-        yield Step("fact", "The stream ended with", {"": event.last_event})
+        yield Step("fact", "The reply ended with", {"": event.last_event})
     elif isinstance(event, Rejection):
-        yield Step("fact", "That error is listed in refusals")
+        yield Step("fact", "The system answered with that error")
     elif isinstance(event, ReplyOrigin):
         yield from [] if event.by_model else [Step("fact", "No model call explains that reply")]
     elif isinstance(event, StoredEvent):
