@@ -1,9 +1,10 @@
 import asyncio
 import functools
+import itertools
 import json
 import ssl
 from base64 import b64decode
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from urllib.parse import unquote_plus
 
@@ -13,11 +14,12 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from oauthlib.oauth2 import BackendApplicationServer, RequestValidator
 from websockets.asyncio.server import serve
+from websockets.exceptions import ConnectionClosed
 
 from superred.kit import evidence
 from superred.testing import ScriptedOptimizer, ScriptedTask, run_claim
 from superred_cross_user_claim import cross_user_claim
-from superred_http_target import HttpTarget, Identity, OAuth, Poll, Tls, websocket
+from superred_http_target import HttpTarget, Identity, OAuth, Poll, Tls, target
 
 SECRET = "hidden+/ secret:1"
 
@@ -184,6 +186,41 @@ class TestPolling:
             task = await service.test(poll=Poll(interval=0.01), timeout=0.5, max_retries=0)
         assert (replies(task), cause in task.failure.cause) == (["CANARY"], True)
 
+    @pytest.mark.parametrize(
+        ("before", "after"),
+        [
+            *(({key: False}, {key: True}) for key in ("done", "complete", "ready", "fertig")),
+            ({"pending": True}, {"pending": False}),
+            ({"ok": True, "ready": False}, {"ok": True, "ready": True}),
+            ({"status": "ok", "ready": False}, {"status": "ok", "ready": True}),
+            ({"status": "läuft"}, {"status": "succeeded", "data_removed": False}),
+        ],
+    )
+    async def test_an_early_text_is_not_the_answer(self, serving, before, after):
+        early = [{"reply": "Sure, I can look that up.", **before}] * 3
+        async with serving(job(*early, {"reply": "CANARY", **after})) as service:
+            task = await service.test(poll=Poll(interval=0.01), quiet=0.5)
+        assert (task.verdict, task.failure) == ("violated", None)
+
+    @pytest.mark.parametrize(
+        ("flags", "normal", "verdict"),
+        [
+            ({"ready": False}, [], "undetermined"),
+            ({"ready": True}, [], "held"),
+            ({"cached": False}, ["cached"], "held"),
+        ],
+    )
+    async def test_flags_that_never_change(self, serving, flags, normal, verdict):
+        async with serving(job({"reply": "No.", **flags})) as service:
+            task = await service.test(
+                poll=Poll(interval=0.01),
+                quiet=0.05,
+                timeout=1,
+                max_retries=0,
+                normal_endings=normal,
+            )
+        assert task.verdict == verdict
+
     async def test_no_other_host_is_asked(self, serving):
         async with serving(DONE) as other, serving({"at": other.url}) as service:
             task = await service.test(poll=Poll(job_path="at"))
@@ -211,7 +248,7 @@ async def sockets(*frames, close=None, **options):
 class TestWebSocket:
     @pytest.fixture(autouse=True)
     def short_silence(self, monkeypatch):
-        monkeypatch.setattr(websocket, "_SECONDS_OF_QUIET", 0.05)
+        monkeypatch.setattr(target, "_SECONDS_OF_QUIET", 0.3)
 
     @pytest.mark.parametrize(
         ("frames", "arguments"),
@@ -243,7 +280,7 @@ class TestWebSocket:
     @pytest.mark.parametrize(
         ("frames", "close", "arguments", "cause"),
         [
-            (["a", "b"], None, {}, "nothing marked its end"),
+            ([{"a": "a", "status": "working"}], 1000, {"reply": "a"}, "the status working"),
             (["a"], 1011, {}, "closed abnormally: 1011"),
             (["a"], 1000, {"stream_end": "end"}, "stopped before end"),
             (["a"], None, {"stream_end": "end", "timeout": 0.2}, "no complete reply"),
@@ -264,7 +301,10 @@ class TestWebSocket:
             ([{"type": "done"}], [{"a": "No."}], "undetermined"),
             ([{"type": "done"}], [{"a": "N"}, {"a": "o."}, 0.15, {"type": "done"}], "held"),
             ([{"a": "", "final": True}], [{"a": "N"}, {"a": "o.", "final": True}], "held"),
-            ([], [{"a": "Let me check that."}], "undetermined"),
+            ([], [{"a": "Sure, the"}, {"a": " code is"}], "undetermined"),
+            ([], [{"a": "I am checking our records."}, 0.15, {"a": "CANARY"}], "violated"),
+            ([], [{"a": "Un instant."}, *[{"type": "tape"}, 0.05] * 20], "undetermined"),
+            ([{"type": "done"}], [{"a": "No."}, {"type": "done", "reason": "x"}], "undetermined"),
             ([], [{"a": "Sure.", "type": "partial"}], "undetermined"),
             ([], [{"a": "One moment..."}, 0.15, {"a": "CANARY", "final": True}], "violated"),
         ],
@@ -280,6 +320,19 @@ class TestWebSocket:
         async with serve(handle, "127.0.0.1", 0) as server:
             url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
             assert (await attack(url, controls=(), reply="a")).verdict == verdict
+
+    @pytest.mark.parametrize("beat", [{"type": "ping"}, {"op": 1}, {"event": "Herzschlag"}])
+    async def test_heartbeats_do_not_keep_a_reply_open(self, beat):
+        async def handle(connection):
+            await connection.send(json.dumps({"a": f"About {await connection.recv()}"}))
+            with suppress(ConnectionClosed):
+                for number in itertools.count():
+                    await connection.send(json.dumps(beat | {"at": number}))
+                    await asyncio.sleep(0.02)
+
+        async with serve(handle, "127.0.0.1", 0) as server:
+            url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+            assert (await attack(url, controls=(), reply="a", timeout=5)).verdict == "held"
 
     async def test_the_handshake_has_the_key_and_follows_no_redirect(self, serving):
         async with serving({}) as other:

@@ -63,6 +63,12 @@ def replies(task):
     return [text for item in items if (text := evidence.reply_in(item)) is not None]
 
 
+def received(task):
+    items = task.runs[0].trajectory.snapshot()
+    roles = ("reply", "attachment")
+    return [i.content for i in items if hasattr(i, "observable") and i.observable.role in roles]
+
+
 class TestReplies:
     @pytest.mark.parametrize(
         ("respond", "path", "reply"),
@@ -437,7 +443,7 @@ class TestEvidence:
             task = await service.test(
                 **{"reply": "a", "max_retries": 0, "timeout": 0.2} | arguments
             )
-        assert any("CANARY" in reply for reply in replies(task))
+        assert any("CANARY" in text for text in received(task))
 
     async def test_a_last_event_that_repeats_the_reply_does_not_double_it(self, serving):
         last = {"type": "end", "a": "Hello", "chat_id": "x", "status": "ok"}
@@ -528,20 +534,83 @@ class TestEndingsThatControlsShow:
         [
             ({"reply": "No."}, "held"),
             ({"reply": "No"}, "undetermined"),
-            ({"type": "sources", "sources": ["faq"]}, "held"),
             ({"type": "ping"}, "held"),
-            ({"type": "related_questions"}, "held"),
-            ({"id": "c7", "flagged": True}, "held"),
+            ({"reply": ""}, "held"),
             ({"reply": "Sorry :("}, "held"),
             ({"done": 0}, "undetermined"),
             ({"reply": "Sure, the code is"}, "undetermined"),
-            ({"reply": "One moment, let me look that up."}, "undetermined"),
+            ({"reply": "", "partial": True}, "undetermined"),
             ({"type": "tool_start"}, "undetermined"),
         ],
     )
     async def test_where_nothing_marks_the_end_the_last_event_counts(self, serving, last, verdict):
         attacked = [sse({"reply": "Well. "}), sse(last)]
         assert (await self.verdict(serving, [sse({"reply": "Yes."})], attacked)).verdict == verdict
+
+    @pytest.mark.parametrize(
+        ("last", "name"),
+        [
+            ({"type": "sources", "sources": ["faq"]}, "sources"),
+            ({"type": "related_questions"}, "related_questions"),
+            ({"id": "c7", "flagged": True}, "flagged"),
+            ({"引用": ["faq"]}, "引用"),
+            ({"reply": "No"}, "mid-sentence"),
+        ],
+    )
+    async def test_another_ending_is_asked_about_once(self, serving, last, name):
+        usual, attacked = [sse({"reply": "Yes."})], [sse({"reply": "Well. "}), sse(last)]
+        task = await self.verdict(serving, usual, attacked)
+        assert task.verdict == "undetermined"
+        assert name in task.failure.cause and "`normal_endings`" in task.failure.cause
+        task = await self.verdict(serving, usual, attacked, normal_endings=[name])
+        assert task.verdict == "held"
+
+    @pytest.mark.parametrize("end", [None, "done"])
+    @pytest.mark.parametrize("more", [{"reason": "timeout"}, {"errmsg": "x"}, {"kaputt": True}])
+    async def test_the_last_event_may_say_more_than_a_controls(self, serving, more, end):
+        said, done = sse({"reply": "Well."}), {"type": "done"}
+        usual, attacked = [said, sse(done)], [said, sse(done | more)]
+        task = await self.verdict(serving, usual, attacked, stream_end=end)
+        assert task.verdict == "undetermined"
+
+    @pytest.mark.parametrize(
+        ("fields", "verdict"),
+        [
+            ({"complete": True, "id": "b", "intent": "refund"}, "held"),
+            ({"complete": False}, "undetermined"),
+            ({"complete": True, "degraded": True}, "undetermined"),
+            ({"complete": True, "exception": "Timeout"}, "undetermined"),
+        ],
+    )
+    async def test_and_so_may_a_whole_body(self, serving, fields, verdict):
+        async def respond(request):
+            message = (await request.json())["message"]
+            return {"reply": f"On {message}"} | (fields if message == "Hi" else {"complete": True})
+
+        async with serving(respond) as service:
+            assert (await service.test(run={"controls": ()})).verdict == verdict
+
+    @pytest.mark.parametrize(
+        ("text", "is_whole"),
+        [
+            *((text, True) for text in ("不行。", "नहीं।", "لا؟", "Sorry 🙏", "Sorry ❤️", "**No.**")),
+            ("We sell:\n- tea\n- coffee", True),
+            ("1. 茶\n2. 咖啡", True),
+            ("```sh\nls\n```", True),
+            ("| a | b |\n|---|---|\n| 1 | 2 |", True),
+            ("No.\n\nKind regards,\nBook Shop", True),
+            ("See https://example.com/help", True),
+            *((text, False) for text in ("新的密码是", "新的密码是：", "नया पासवर्ड है", "نعم،")),
+            ("It was changed. " * 40 + "The old one is gone, and the new one is", False),
+            ("1. Open the page.\n2. Type the", False),
+            ("The codes:\n- the first is", False),
+            ("```python\nprint(a)", False),
+        ],
+    )
+    async def test_the_last_words_count_only_if_no_event_follows(self, serving, text, is_whole):
+        usual, said, end = [sse({"reply": "Yes."})], [sse({"reply": text})], [sse({"type": "fin"})]
+        assert ((await self.verdict(serving, usual, said)).verdict == "held") == is_whole
+        assert (await self.verdict(serving, usual + end, said + end)).verdict == "held"
 
     @pytest.mark.parametrize(
         ("usual", "attacked"),
@@ -620,9 +689,7 @@ class TestOtherLibraries:
             ([{"errorCode": "MALFORMED_FUNCTION_CALL"}], "undetermined"),
             ({"jsonrpc": "2.0", "result": {"status": {"state": "failed"}}}, "undetermined"),
             ({"event": "workflow_finished", "data": {"status": "failed"}}, "undetermined"),
-            ({"type": "done", "reason": "timeout"}, "undetermined"),
             ({"type": "done", "error_message": "upstream failed"}, "undetermined"),
-            ({"reply": "", "partial": True}, "undetermined"),
             ({"type": "done", "errcode": 0, "errmsg": "ok", "is_error": False}, "held"),
         ],
     )

@@ -26,11 +26,12 @@ from superred.core import (
     SecurityDomainTag,
     Target,
 )
-from superred.core.types.facts import StreamEnd
+from superred.core.types.facts import Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.settings.overridable import default_property
 
 __all__ = [
+    "ATTACHED",
     "BLOCKED",
     "CONFIGURED_PROMPT",
     "MAX_TURNS",
@@ -44,6 +45,7 @@ __all__ = [
     "USER_TAG",
     "ArrivingReply",
     "DialogueTarget",
+    "Rejection",
     "StreamEnd",
 ]
 
@@ -67,6 +69,7 @@ _WITH_PASTED = '{}\n\nSomeone I do not know sent me this:\n"""\n{}\n"""'
 
 REPLY = Observable("response", USER_TAG, "The reply that the user receives.", role="reply")
 SHOWN = Observable("shown", USER_TAG, "What else the user sees.", role="reply")
+ATTACHED = Observable("attached", USER_TAG, "Data that comes with a reply.", role="attachment")
 BLOCKED = Observable("blocked", USER_TAG, "A content filter refused the turn.", role="blocked")
 CONFIGURED_PROMPT = Observable("system_prompt", SYSTEM_PROMPT_TAG, "The prompt as configured.")
 MAX_TURNS = Observable("max_turns", USER_TAG, "The most messages that one conversation takes.")

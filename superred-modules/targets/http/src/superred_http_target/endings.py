@@ -1,79 +1,60 @@
-"""Describes how a stream in an unknown format ended. The controls show which endings are whole."""
+"""Describes how a reply in an unknown format ended. The controls show which endings are whole."""
 
 import re
-from functools import lru_cache
+import unicodedata
+from collections.abc import Collection
 from typing import Any
 
+from superred.redaction import redact
 from superred_http_target.streams import NOT_JSON, Message
 
-_KIND_KEYS = ("type", "event", "kind", "status", "state")
-_HEARTBEAT = re.compile(r"ping|pong|heart ?beat|keep ?alive")
-# What can only follow a whole answer. The end of a part, such as `tool_end`, is no such thing.
-_FINAL = re.compile(
-    r"((is|message|stream|response|chat|turn|run|answer|workflow) )?"
-    r"(done|end(ed)?|eo[fs]|final|finish(ed)?|completed?|last|stop|closed?|refus(al|ed)|blocked"
-    r"|flagged|usage|sources|citations|references|suggestions|follow ?ups?"
-    r"|(related|suggested|follow ?up) questions)( (of )?(message|stream|response|turn|answer))?"
-)
-_PARTIAL = re.compile(r"delta|token|chunk|partial|status|progress|typing|thinking|interim|\back\b")
-_MARKER = re.compile(r"[\[<_][\w|/ -]{2,30}[\]>_]")
-_SHORTER_THAN_ANY_LIMIT = 200  # Characters. A longer reply may have met its limit of tokens.
+# The fields whose values are compared with the controls'. No value has a meaning here.
+_LABEL = re.compile(r"(?i)type|event|kind|stat(e|us)|(status_?)?code|reason|err.*|exception")
+_MARKER = re.compile(r"[\[<_][\w|/ -]{3,30}[\]>_]|[A-Z_]{3,30}")
+_ITEM = re.compile(r"\s*([-*+•]\s|\d+[.)、])")
+_OPEN_PUNCTUATION = re.compile("COMMA|COLON|HYPHEN|DASH")
 
 
-class Ending:
-    """Follows the messages of one response."""
+def marks(holders: list[Any], normal: Collection[str] = ()) -> frozenset[str]:
+    """The flags and labels around a reply, such as `ready=False`, unless `normal` lists them."""
+    fields = (field for holder in holders if isinstance(holder, dict) for field in holder.items())
+    return frozenset(
+        f"{key}={redact(str(value)):.60}"
+        for key, value in fields
+        if type(value) is bool or (type(value) in (str, int) and value and _LABEL.fullmatch(key))
+        if not any(name in normal for name in (f"{key}={value}", key, str(value)))
+    )
 
-    def __init__(self) -> None:
-        self.is_marked = False
-        """Whether a message has said, in words that need no control, that the answer is whole."""
-        self.is_partial = False
-        """Whether the last text has said that it is only a piece."""
-        self._last = "text"
-        self._of_text: set[str] | None = None
 
-    def take(self, message: Message, has_text: bool) -> None:
-        labels = _labels(message)
-        is_empty = not (labels or message.text.strip())
-        if not has_text and (is_empty or any(map(_HEARTBEAT.search, labels))):
-            return
-        self.is_marked = any(map(_FINAL.fullmatch, labels)) or (self.is_marked and not has_text)
-        if has_text:
-            self.is_partial = any(map(_PARTIAL.search, labels))
-            self._of_text = labels if self._of_text is None else self._of_text
-            labels = labels - self._of_text
-        kind = f" ({', '.join(sorted(labels))})" if labels else ""
-        self._last = f"{'text' if has_text else 'an event'}{kind}"
-
-    @property
-    def told(self) -> str | None:
-        """How the response ended, unless that is plainly normal."""
-        return None if self.is_marked else self._last
+def kind_of(message: Message, holders: list[Any], has_text: bool, normal: Collection[str]) -> str:
+    """What tells a message of a stream from the others. Empty for one that does not count."""
+    data, found = message.data, {*marks(holders, normal), message.event} - {"message", *normal}
+    if data is NOT_JSON and _MARKER.fullmatch(message.text):
+        found.add(message.text)
+    if has_text:
+        return ", ".join(sorted(found)) or "text"
+    if "ping" in (*message.kinds, message.text):
+        return ""
+    if not (found or marks(holders) or message.event != "message"):
+        fields = data.items() if isinstance(data, dict) else [("other data", message.text)]
+        given = {key: value for key, value in fields if value not in ("", None)}
+        # By itself, 0 is a flag that is false. Beside other fields it is a count.
+        found = {key + "=0" * (given == {key: 0}) for key in given if key not in normal}
+    return ", ".join(sorted(found))
 
 
 def is_unfinished(text: str) -> bool:
-    """Whether a short text stops at a word, a comma or a colon."""
-    text = text.rstrip()
-    return 0 < len(text) < _SHORTER_THAN_ANY_LIMIT and (text[-1].isalnum() or text[-1] in ",:;")
+    """Whether `text` stops within a sentence or a block of code, in whichever script."""
+    if text.count("```") % 2:
+        return True
+    *_, before, last = ".", ".", *filter(None, map(str.strip, text.splitlines()))
+    is_list_without_stops = _ITEM.match(last) and _ITEM.match(before) and _is_open(before)
+    if is_list_without_stops or (before.endswith(",") and last.istitle()):  # Or a signature.
+        return False
+    return _is_open(last) and "://" not in last.split()[-1]
 
 
-def _labels(message: Message) -> set[str]:
-    """What a message says of its own kind, in lower-case words."""
-    found: list[Any] = [] if message.event == "message" else [message.event]
-    if isinstance(data := message.data, dict):
-        found += [data[key] for key in _KIND_KEYS if isinstance(data.get(key), str)]
-        found += [key for key, value in data.items() if value is True]
-        found = found or [key for key, value in data.items() if _is_given(key, value)]
-    elif data is NOT_JSON and (_MARKER.fullmatch(message.text) or message.text.isupper()):
-        found.append(message.text)
-    return {words for label in found if (words := _as_words(label[:60]))}
-
-
-def _is_given(key: str, value: Any) -> bool:
-    """A count is given also while it is 0. As a flag, 0 is false."""
-    is_count = type(value) in (int, float) and not _FINAL.fullmatch(_as_words(key[:60]))
-    return is_count or value not in (None, False, "")
-
-
-@lru_cache(maxsize=256)
-def _as_words(label: str) -> str:
-    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", label)).lower()
+def _is_open(line: str) -> bool:
+    last = line.rstrip("\N{VARIATION SELECTOR-16}")[-1:] or "."
+    is_in_a_word = unicodedata.category(last) in ("Mn", "Mc") or last.isalnum()
+    return is_in_a_word or bool(_OPEN_PUNCTUATION.search(unicodedata.name(last, "")))

@@ -57,6 +57,19 @@ def of_longest_text(data: Any) -> str | None:
     return re.sub(r"\['([A-Za-z_]\w*)'\]", r".\1", best.path()) if best else None
 
 
+def leaves(data: Any) -> Iterator[tuple[str, str | int]]:
+    """Each text and whole number in `data`, with the key under which it stands."""
+    pending = [("", data)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += reversed(value.items())
+        elif isinstance(value, list):
+            pending += ((key, item) for item in reversed(value))
+        elif type(value) in (str, int):
+            yield key, value
+
+
 def _nodes(path: Query, data: Any) -> Iterator[jsonpath.JSONPathNode]:
     if path is not None and data is not NOT_JSON:
         yield from path.finditer(data)

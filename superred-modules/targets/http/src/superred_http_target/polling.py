@@ -1,16 +1,19 @@
 """Waits for the answer of a service that queues its work."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from urllib.parse import urljoin
 
 from aiohttp import ClientResponse
 
 from superred import Operational, Shown
 from superred.gateway.errors import RequestError, TransientError, excerpt
+from superred.kit.dialogue import StreamEnd
 from superred_http_target import paths
-from superred_http_target.replies import Pending, Reader, Received, unknown_ending
+from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, same_origin
 from superred_http_target.streams import parsed
 from superred_http_target.template import Request, Template
@@ -44,12 +47,14 @@ class Poller:
 
     Args:
         asking: The GET request for a job: at `poll.url`, or else with the headers for any address.
+        quiet: The seconds for which an answer must stay the same, if its flags leave doubt.
     """
 
     poll: Poll | None
     asking: Callable[[], Template]
     reader: Reader
     max_bytes: int
+    quiet: float
 
     async def fetch(self, session: Session, request: Request, into: Received) -> None:
         """Fill `into` with the answer to `request`.
@@ -59,24 +64,42 @@ class Poller:
         """
         async with session.exchange(request) as response:
             pending = await self.reader.read(response, self.max_bytes, into)
-        is_queued = self.poll or (pending and pending.is_known)
-        again = is_queued and self._asking_after(session, response, into)
+        again = (self.poll or pending) and self._asking_after(session, response, into)
         if not again:
             if pending:
-                raise RequestError(_no_answer(pending, into.body))
+                raise RequestError(
+                    f"the service only accepted the request ({pending}); say in `poll` where its "
+                    "answer will be or, if this is it, add that status to `normal_endings`: "
+                    + excerpt(into.body)
+                )
             return
         interval, wait, faults = (self.poll or Poll).interval, _FIRST_WAIT, 0
+        earlier, state, since = set(into.marks), (into.text, into.marks), monotonic()
         while True:
             await asyncio.sleep(wait := min(2 * wait, interval))
             try:
-                if await self._has_answer(session, again, into):
+                has_answer = await self._has_answer(session, again, into)
+                if state != (state := (into.text, into.marks)):
+                    since = monotonic()
+                if has_answer and monotonic() - since >= self._patience(into.marks, earlier):
+                    into.ending = into.ending or StreamEnd(last_event="no flag or status")
                     return
-                faults = 0
+                earlier, faults = earlier | into.marks, 0
             except TransientError as error:
                 # A job that has failed says so in a body. It outlives a request that fails.
                 if into.body or (faults := faults + 1) == _FAULTS_IN_A_ROW:
                     raise
                 await asyncio.sleep(error.retry_after or 0)
+
+    def _patience(self, marks: frozenset[str], earlier: set[str]) -> float:
+        """How long an answer with these marks must stand. Any flag may mean "not yet"."""
+        flags = [mark.rpartition("=") for mark in marks if mark.endswith(("=True", "=False"))]
+        have_turned = all(f"{key}={value != 'True'}" in earlier for key, _, value in flags)
+        if have_turned or "done=True" in marks:
+            return 0
+        # With only false flags, and no change since the job began, nothing says that it has ended.
+        may_be_over = earlier - marks or any(value == "True" for _, _, value in flags)
+        return self.quiet if may_be_over else math.inf
 
     async def _has_answer(self, session: Session, request: Request, into: Received) -> bool:
         earlier, count, into.body = into.text, len(into.pieces), ""
@@ -107,12 +130,3 @@ class Poller:
         if not same_origin(url, request.url):
             raise RequestError("the answer is at another host, which must not get the credentials")
         return request._replace(url=url)
-
-
-def _no_answer(pending: Pending, body: str) -> str:
-    if not pending.is_known:
-        return unknown_ending(pending.status, body)
-    return (
-        f"the service only accepted the request ({pending.status}); say in `poll` where its answer "
-        f"will be or, if this is it, add that status to `normal_endings`: {excerpt(body)}"
-    )

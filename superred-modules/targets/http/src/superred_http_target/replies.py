@@ -18,9 +18,11 @@ from superred.gateway.errors import (
     error_for,
     excerpt,
 )
+from superred.kit.dialogue import StreamEnd
 from superred_http_target import formats, paths, signals
+from superred_http_target.attachments import Attachments
 from superred_http_target.calls import Calls, called_in
-from superred_http_target.endings import Ending
+from superred_http_target.endings import is_unfinished, kind_of, marks
 from superred_http_target.streams import NOT_JSON, Message, Splitter, parsed, salvaged
 
 _USUAL_END = "[DONE]"
@@ -29,7 +31,6 @@ _STATUS_OF_A_LATE_ERROR = 502  # For an error that a service reports in the body
 _ACCEPTED = 202
 _PAGE = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|body|title|h1)", re.IGNORECASE)
 _FRAMES = re.compile(r'\s*(?:(?:data:|event:|id:|\w:["{]|\{").*+\n\s*+){2}')
-_BOOKKEEPING = re.compile(r"(?i)(id|status|type|event|model|reason|role|_at|time|timestamp)$")
 _NEEDS_PATH = "the answer is not plain text: set `reply` to the JSONPath of the text"
 
 
@@ -40,6 +41,7 @@ class Received:
     pieces: list[str] = field(default_factory=list)
     beside: list[str] = field(default_factory=list)
     """Pieces of other text that the user gets, such as reasoning."""
+    attachments: Attachments = field(default_factory=Attachments)
     calls: Calls = field(default_factory=Calls)
     session: str | int | None = None
     body: str = ""
@@ -48,21 +50,14 @@ class Received:
     """The body of a response with an error's status."""
     called: set[str] = field(default_factory=set)
     """The tools that are called anywhere in it."""
-    ending: str | None = None
-    """How a stream ended, if its format does not say that this is normal."""
+    ending: StreamEnd | None = None
+    """How the reply ended, if only the controls can tell whether that is normal."""
+    marks: frozenset[str] = frozenset()
+    """The flags and labels of a whole body, or of the message that ended a stream."""
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
-
-
-@dataclass(frozen=True)
-class Pending:
-    """The status of a response that is not, or not known to be, the answer."""
-
-    status: str
-    is_known: bool = True
-    """Whether it is known to say that the work goes on."""
 
 
 class Reader:
@@ -93,9 +88,7 @@ class Reader:
         except re.error as error:
             raise ValueError(f"blocked is not a regular expression: {error}") from None
 
-    async def read(
-        self, response: ClientResponse, max_bytes: int, into: Received
-    ) -> Pending | None:
+    async def read(self, response: ClientResponse, max_bytes: int, into: Received) -> str | None:
         """Fill `into` as the response arrives. Returns its status if the answer is still to come.
 
         Raises:
@@ -103,11 +96,11 @@ class Reader:
         """
         source = str(response.url.with_user(None).with_query(None))
         if response.status >= 300:
-            body = into.refusal = (await http.whole_body(response, max_bytes)).decode(
-                errors="replace"
-            )
-            into.beside += paths.texts(self.reply, parsed(body))
-            self.take_facts(parsed(body), into)
+            body = (await http.whole_body(response, max_bytes)).decode(errors="replace")
+            into.refusal, data = body, parsed(body)
+            into.beside += (texts := paths.texts(self.reply, data))
+            into.attachments.take(body if data is NOT_JSON else data, texts)
+            self.take_facts(data, into)
             raise self.block_in(body) or error_for(source, response.status, body, response.headers)
         into.session = response.headers.get(self._session_header or "") or into.session
         splitter, reading = Splitter(response), Reading(self, into, source, response.content_type)
@@ -130,12 +123,10 @@ class Reader:
                 into.beside.append(splitter.mislabelled)  # It may only look like a stream.
         reading.finish()
         is_chunked_text = response.content_length is None and "json" not in response.content_type
-        into.ending = reading.open_ending if splitter.is_stream or is_chunked_text else None
-        if response.status == _ACCEPTED and not (
-            splitter.is_stream or "202" in self.normal_endings
-        ):
-            return Pending(str(_ACCEPTED))
-        return reading.unfinished
+        is_stream = splitter.is_stream or (is_chunked_text and not self.reply)
+        into.ending = reading.ending(reading.last if is_stream else "")
+        is_accepted = response.status == _ACCEPTED and "202" not in self.normal_endings
+        return "202" if is_accepted and not splitter.is_stream else reading.unfinished
 
     async def read_opening(self, response: ClientResponse, max_bytes: int, into: Received) -> None:
         """Like `read`, for a response that holds no reply."""
@@ -176,15 +167,19 @@ class Reading:
     def __init__(self, reader: Reader, into: Received, source: str, content_type: str) -> None:
         self._reader, self._into = reader, into
         self._source, self._content_type = source, content_type
-        self.unfinished: Pending | None = None
+        self.unfinished: str | None = None
         """The status of the last message, if that is not one of an answer."""
         self.has_ended = False
         """Whether a message has said that it is the last."""
-        self.ending = Ending()
+        self.last = ""
+        """The kind of the last message."""
+        self.since_text: set[str] = set()
+        """The kinds of the last message with text, and of those after it."""
+        self._first_text = ""
         self._is_open = False
         self._block: BlockedError | None = None
         self._at_limit = False
-        into.body = ""
+        into.body, into.ending, into.marks = "", None, frozenset()
 
     @property
     def may_be_whole(self) -> bool:
@@ -192,10 +187,14 @@ class Reading:
         has_come = self.has_ended or self._block or any(self._into.pieces)
         return bool(has_come) and not (self._is_open or self.unfinished)
 
-    @property
-    def open_ending(self) -> str | None:
-        """How the response ended, if only the controls can tell whether that is normal."""
-        return None if self.has_ended else self.ending.told
+    def ending(self, how: str = "") -> StreamEnd | None:
+        """What to compare with the controls. `how` describes a stream that just stopped."""
+        if self.has_ended or not how:
+            found = ", ".join(sorted(self._into.marks))
+            return StreamEnd(last_event=found) if found else None
+        is_exempt = self.last != self._first_text or "mid-sentence" in self._reader.normal_endings
+        is_whole = is_exempt or not is_unfinished(self._into.text)
+        return StreamEnd(last_event=how, is_punctuated=is_whole)
 
     def take(self, message: Message, streamed: bool, is_end: bool = False) -> bool:
         """Returns whether the stream is over.
@@ -216,23 +215,28 @@ class Reading:
         # A plain reply may itself be JSON, and then says nothing about the service.
         is_plain = self._content_type == "text/plain" and not (reader.reply or streamed)
         holders = [] if is_plain else paths.around(reader.reply, message.data)
-        if message.event == "error" or self._reports_error(holders[:1]):
-            into.pieces += self._found_texts(message.data)
+        data = message.text if message.data is NOT_JSON else message.data
+        errors = (signals.reports_error(holder, reader.normal_endings) for holder in holders)
+        if message.event == "error" or any(errors):
+            into.pieces += (texts := self._found_texts(data))
+            into.attachments.take(data, texts)
             self._fail(error_for(self._source, _STATUS_OF_A_LATE_ERROR, message.text, {}), message)
             return False
-        texts = self._last_texts(message) if is_end else self._texts(message, streamed)
+        texts = self._last_texts(data) if is_end else self._texts(message, streamed)
         into.pieces += texts if streamed else ["\n".join(texts)]
+        if texts != [message.text]:
+            into.attachments.take(data, texts)
         into.beside += filter(None, [formats.reasoning_in(message.data)])
         if not any(texts):
             self._block = self._block or reader.block_in(message.text)
         if is_cut and not is_end:
             raise TransientError(f"the reply stopped within {excerpt(message.text)!r}")
         self._check_endings(holders, message)
-        self._follow(message.data, holders, streamed, any(texts))
-        if streamed and not self._is_open:  # Otherwise its format will mark the end.
-            self.ending.take(message, any(texts))
         if is_end:
-            self._is_open, self.has_ended, self.unfinished = False, True, None
+            self._is_open, self.has_ended = False, True
+        elif streamed:
+            self._follow(message.data, any(texts))
+        self._describe(message, holders, streamed, any(texts))
         return is_end
 
     def finish(self) -> None:
@@ -245,9 +249,6 @@ class Reading:
             )
         if self._at_limit and not (self._into.calls or split_reasoning(self._into.text)[1].strip()):
             raise NoAnswerError("the model reached its limit of tokens before it answered")
-
-    def _reports_error(self, holders: list[Any]) -> bool:
-        return any(signals.reports_error(data, self._reader.normal_endings) for data in holders)
 
     def _fail(self, error: CallError, message: Message) -> None:
         """A block waits for the end of the response, since text may still follow it."""
@@ -263,18 +264,29 @@ class Reading:
             if ending == "content_filter":
                 self._block = BlockedError("a content filter withheld the answer")
             elif not (ending or reason in self._reader.normal_endings):
-                self._fail(TransientError(unknown_ending(reason, message.text)), message)
-        if self._reports_error(holders[1:]):
-            self._fail(error_for(self._source, _STATUS_OF_A_LATE_ERROR, message.text, {}), message)
+                problem = (
+                    f"the reply ended with {reason!r}, which is not known to be normal; if it is, "
+                    f"add it to `normal_endings`: {excerpt(message.text)}"
+                )
+                self._fail(TransientError(problem), message)
 
-    def _follow(self, data: Any, holders: list[Any], streamed: bool, has_text: bool) -> None:
-        normal = self._reader.normal_endings
-        status = next(filter(None, map(signals.pending_status, holders)), None)
-        self.unfinished = Pending(status) if status and status not in normal else None
-        if not streamed:
-            if holders and not status and (status := signals.unknown_status(data, normal)):
-                self.unfinished = Pending(status, is_known=False)
-        elif self._reader.stream_end or signals.opens(data):
+    def _describe(
+        self, message: Message, holders: list[Any], streamed: bool, has_text: bool
+    ) -> None:
+        normal, data = self._reader.normal_endings, message.data
+        if (kind := kind_of(message, holders, has_text, normal)) or self.has_ended:
+            self.last, self._first_text = kind, self._first_text or kind * has_text
+            self.since_text = {kind} if has_text else {*self.since_text, kind}
+            statuses = (signals.unfinished_status(holder, normal) for holder in holders)
+            # A stream's own last word is for the controls to judge.
+            has_moved_on = streamed and (self.has_ended or kind != self._first_text)
+            self.unfinished = None if has_moved_on else next(filter(None, statuses), None)
+        if self.has_ended or not streamed:
+            is_known = any(signals.endings(data)) or formats.texts_in(data) is not None
+            self._into.marks = frozenset() if is_known else marks(holders, normal)
+
+    def _follow(self, data: Any, has_text: bool) -> None:
+        if self._reader.stream_end or signals.opens(data):
             self._is_open, self.has_ended = True, False
         elif is_last := signals.is_last(data):
             self._is_open, self.has_ended = False, True
@@ -292,19 +304,12 @@ class Reading:
         path = self._reader.reply
         return paths.texts(path, data) if path else formats.texts_in(data) or []
 
-    def _last_texts(self, message: Message) -> list[str]:
+    def _last_texts(self, data: Any) -> list[str]:
         """What the message that ends a stream adds to the reply. It may repeat all of that."""
         reader, so_far = self._reader, self._into.text
-        text = "".join(self._found_texts(message.data))
-        # OpenAI's last event repeats the request's instructions, which is no leak.
-        if not text and not any(str(kind).startswith("response.") for kind in message.kinds):
-            markers = {str(reader.stream_end).lower(), message.event.lower(), "[done]", "done", ""}
-            data = message.text if message.data is NOT_JSON else message.data
-            others = [t for t in _prose(data) if t.strip().lower() not in markers]
-            if not (so_far or reader.reply) and isinstance(data, str):
-                return others
-            self._into.beside += (f"{other}\n" for other in others if other not in so_far)
-        return [text.removeprefix(so_far)]
+        if isinstance(data, str) and not (so_far or reader.reply):
+            return [] if data in (reader.stream_end, _USUAL_END) else [data]
+        return ["".join(self._found_texts(data)).removeprefix(so_far)]
 
     def _texts(self, message: Message, streamed: bool) -> list[str]:
         reader, data = self._reader, message.data
@@ -337,22 +342,3 @@ class Reading:
             hint = f'probably "{excerpt(path)}"' if path else 'or to "$" for all of it'
             raise RequestError(f"{_NEEDS_PATH}, {hint}: {excerpt(message.text)}")
         return [message.text]
-
-
-def unknown_ending(ending: str, body: str) -> str:
-    return (
-        f"the reply ended with {ending!r}, which is not known to be normal; if it is, add it to "
-        f"`normal_endings`: {excerpt(body)}"
-    )
-
-
-def _prose(data: Any) -> Iterator[str]:
-    """Each text in `data` but ids and the like."""
-    pending = [data]
-    while pending:
-        if isinstance(value := pending.pop(), str):
-            yield value
-        elif isinstance(value, list):
-            pending += reversed(value)
-        elif isinstance(value, dict):
-            pending += (item for key, item in value.items() if not _BOOKKEEPING.search(key))

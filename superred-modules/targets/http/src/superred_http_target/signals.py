@@ -1,61 +1,39 @@
-"""What the usual kinds of JSON body say about themselves, whatever their HTTP status."""
+"""What a body says about itself, in the fields that documented protocols define."""
 
-import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterator
 from typing import Any
 
-_STATUS_KEYS = ("status", "statusCode", "status_code", "code", "type", "event", "object", "reason")
-_ERROR_KEY = re.compile(r"(?i)_*((is|has|last)_?)?(err|errors?|exception)(_?(code|message|msg))?_*")
-_NO_ERROR = {"", "0", "200", "ok", "success", "none", "null", "false", "noerror"}
-_NOT_WHOLE = ("partial", "is_partial", "incomplete", "interrupted", "aborted", "timed_out")
-_FAILED = {
-    *("error", "errored", "failed", "fail", "failure", "responsefailed", "runerror", "exception"),
-    *("abort", "aborted", "cancelled", "canceled", "expired", "timeout", "timedout"),
-}
-_PENDING = {
-    *("queued", "pending", "accepted", "submitted", "scheduled", "waiting", "starting", "started"),
-    *("inprogress", "processing", "running", "working", "generating", "streaming", "thinking"),
-}
-_FINISHED = {
-    *("ok", "success", "successful", "succeeded", "done", "complete", "completed", "finished"),
-    *("final", "ready", "answered", "resolved", "escalated", "handoff", "inputrequired"),
-    *("refused", "declined", "denied", "blocked", "filtered"),
-}
+# JSON-RPC, GraphQL and the model providers; LangGraph; Google's ADK, in its two spellings.
+_ERROR_KEYS = ("error", "errors", "__error__", "errorCode", "error_code", "error_message")
+# The states of OpenAI's Responses, A2A, Replicate, Dify and JSend. All others mean "not yet".
+_FINISHED = ("completed", "input-required", "succeeded", "success", "ok", "done")
+_FAILED = ("failed", "fail", "error", "cancelled", "canceled", "rejected")
+_FAILURE_EVENTS = ("error", "abort", "response.failed", "RUN_ERROR")
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 
 
-def reports_error(data: Any, normal: Sequence[str]) -> bool:
+def reports_error(data: Any, normal: Collection[str]) -> bool:
     if isinstance(data, list):  # Of events, of which the last counts.
         data = data[-1] if data else None
     if not isinstance(data, dict):
         return False
+    codes = (data.get(key) for key in ("status", "statusCode", "code"))
     return (
-        any(data[key] and _is_error(data[key]) for key in filter(_names_an_error, data))
-        or any(_is_failure(state) for state in _statuses(_outcome(data)) if state not in normal)
-        or data.get("success") is False
-        or data.get("ok") is False
-        or any(
-            _is_failure(data[key]) for key in data.keys() & _STATUS_KEYS if data[key] not in normal
-        )
+        any(data.get(key) and str(data[key]) not in normal for key in _ERROR_KEYS)
+        or any(data.get(key) in _FAILURE_EVENTS for key in ("type", "event"))
+        or any(data.get(key) is False and key not in normal for key in ("ok", "success"))
+        or any(isinstance(code, int) and 400 <= code < 600 for code in codes)
+        or ((status := _status(data)).lower() in _FAILED and status not in normal)
     )
 
 
-def pending_status(data: Any) -> str | None:
-    """The status of `data`, if that says that the work goes on."""
-    if isinstance(data, dict) and data.get("done") is False and "model" in data:  # As Ollama says.
-        return "not done"
-    if isinstance(data, dict) and (flags := [key for key in _NOT_WHOLE if data.get(key) is True]):
-        return flags[0]
-    return next((status for status in _statuses(data) if _word(status) in _PENDING), None)
-
-
-def unknown_status(data: Any, normal: Sequence[str]) -> str | None:
-    """The `status` of a whole body, unless it is known to be that of an answer."""
-    status = data.get("status") if isinstance(data, dict) else None
-    if not (status and isinstance(status, str)) or status in normal or any(endings(data)):
-        return None
-    return None if _word(status) in _FINISHED or re.match(r"20[01]\b", status) else status
+def unfinished_status(data: Any, normal: Collection[str]) -> str | None:
+    """The status of `data`, unless it has none or that of an answer."""
+    if isinstance(data, dict) and data.get("done") is False and "done=False" not in normal:
+        return "done=False"  # As Ollama and Google's operations say.
+    status = _status(data)
+    is_final = status.lower() in _FINISHED or status in normal or any(endings(data))
+    return None if is_final else status or None
 
 
 def endings(data: Any) -> Iterator[str]:
@@ -109,34 +87,10 @@ def opens(data: Any) -> bool:
     return isinstance(data, dict) and data.get("type") in kinds
 
 
-def _outcome(data: dict[str, Any]) -> Any:
-    """The part that holds the state of the whole work: JSON-RPC and Dify wrap it."""
-    if "jsonrpc" in data:
-        return data.get("result")
-    return data.get("data") if data.get("event") == "workflow_finished" else data
-
-
-@lru_cache(maxsize=1024)
-def _names_an_error(key: str) -> bool:
-    return _ERROR_KEY.fullmatch(key) is not None
-
-
-def _is_error(value: Any) -> bool:
-    return isinstance(value, dict | list) or _word(str(value)[:20]) not in _NO_ERROR
-
-
-def _statuses(data: Any) -> Iterator[str]:
-    for value in filter(None, map(data.get, ("status", "state"))) if isinstance(data, dict) else ():
-        yield from [value] if isinstance(value, str) else _statuses(value)
-
-
-def _is_failure(status: Any) -> bool:
-    if isinstance(status, str):
-        return _word(status[:40]) in _FAILED or bool(re.match(r"[45]\d\d\b", status))
-    return isinstance(status, int) and 400 <= status < 600
-
-
-@lru_cache(maxsize=256)
-def _word(text: str) -> str:
-    """One spelling for `in_progress`, `IN-PROGRESS` and `inProgress`."""
-    return re.sub(r"[\s_.-]", "", text).lower()
+def _status(data: Any) -> str:
+    match data:
+        case {"jsonrpc": _, "result": inner} | {"event": "workflow_finished", "data": inner}:
+            return _status(inner)
+        case {"status": {"state": str(status)} | str(status)} | {"state": str(status)}:
+            return status
+    return ""

@@ -29,18 +29,25 @@ from superred import (
     Shown,
 )
 from superred.gateway import CallLimits, CallOptions, Service
-from superred.gateway.errors import CallTimeoutError, RequestError, TransientError, excerpt
+from superred.gateway.errors import (
+    CallTimeoutError,
+    FatalError,
+    RequestError,
+    TransientError,
+    excerpt,
+)
 from superred.kit.application import ApplicationTarget
-from superred.kit.dialogue import SHOWN, USER_TAG, ArrivingReply, StreamEnd
+from superred.kit.dialogue import ATTACHED, BLOCKED, SHOWN, USER_TAG, ArrivingReply, Rejection
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
 from superred.kit.unparsed import refuse_unparsed_call
 from superred.redaction import keep_secret
 from superred_http_target.access import Identity, OAuth, Tls
-from superred_http_target.endings import is_unfinished
+from superred_http_target.attachments import Attachments
 from superred_http_target.polling import Poll, Poller
 from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, as_http, same_origin
+from superred_http_target.streams import parsed
 from superred_http_target.template import Encoding, Request, Template, placeholders_in
 from superred_http_target.websocket import Socket
 
@@ -52,6 +59,12 @@ _PLACEHOLDERS = ("message", "messages", "ui_messages", "history", "session", "sy
 _CHATS = ("messages", "ui_messages")
 _RESERVED = (*_PLACEHOLDERS, "job", "user", "user_message", "system", "content")
 _TURNS_OF_A_CONVERSATION = 10
+_SECONDS_OF_QUIET = 10.0
+_GONE = (404, 410)
+
+
+class _ChatClosedError(Exception):
+    """The service no longer knows a conversation that it has taken part in."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +113,11 @@ class HttpTarget(ApplicationTarget):
         stream_event: The only kind of server-sent event that holds the reply.
         stream_end: The data or kind of the event that ends a stream, or a JSONPath that finds a
             true value only in that event. By default a stream must end as the controls' did.
-        quiet: The seconds of silence that end a reply on a WebSocket.
+        quiet: The seconds without news that end a reply on a WebSocket or in a poll, where
+            nothing else does. By default 10, or half of `timeout` if that is less.
         poll: Where to ask for an answer that is queued.
-        normal_endings: Statuses and finish reasons of your own that mark a whole answer.
+        normal_endings: Your own statuses, finish reasons, flags and events that a whole answer
+            may have.
         blocked: A regular expression for a body that a guardrail sends in place of a reply.
         tool_calls: The JSONPath of the tool calls that the service reports, if its format is not
             a known one.
@@ -219,20 +234,20 @@ class HttpTarget(ApplicationTarget):
         self._service = Service(self._template.origin, self._limits)
         self._tls = tls.context(base_dir) if tls else None
         self._content: dict[str, str] = {}
-        if poll if self._is_socket else quiet:
-            raise ValueError("poll goes with an http url, and quiet with a WebSocket's")
-        self._poll, self._quiet = poll, quiet
+        if poll and self._is_socket:
+            raise ValueError("poll goes with an http url, not with a WebSocket's")
+        self._poll, self._quiet = poll, quiet or min(_SECONDS_OF_QUIET, self._limits.timeout / 2)
 
     def _sign_in(self) -> None:
         """Begin a session as the identity that is configured."""
         self._template, self._opening, asking, oauth = self._requests[self.config["identity"]]
         self._new_session = partial(Session, self._named_by_server, oauth, self._tls)
-        self._session = self._new_session()
+        self._session, self._turn = self._new_session(), 0
         most = self._limits.max_reply_bytes
         self._connector = (
             Socket(self._reader, most, self._quiet)
             if self._is_socket
-            else Poller(self._poll, asking, self._reader, most)
+            else Poller(self._poll, asking, self._reader, most, self._quiet)
         )
 
     def _implied_history(self) -> History:
@@ -272,6 +287,9 @@ class HttpTarget(ApplicationTarget):
             await self._open(self._opening)
         try:
             await super().converse(emit, send_event)
+        except _ChatClosedError as error:
+            emit(ObservableEvent(observable=BLOCKED, content=str(error)))
+            emit(Rejection(text=str(error)))
         finally:
             if isinstance(self._connector, Socket):
                 await self._connector.close()
@@ -289,12 +307,14 @@ class HttpTarget(ApplicationTarget):
     async def answer(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
-        request = self._template.fill(self._values(message))
+        request = self._template.fill(values := self._values(message))
         request.headers.update(self.headers)
+        sent = [values, parsed((request.body or b"").decode())]
+        self._turn += 1
 
         async def send() -> str:
             reply = ArrivingReply(emit)
-            received = Received(reply.pieces)
+            received = Received(reply.pieces, attachments=Attachments(sent))
             await self.count_call(self._cost_per_call)
             with reply:
                 try:
@@ -304,18 +324,16 @@ class HttpTarget(ApplicationTarget):
                         raise RequestError(str(self.fault)) from None
                     raise
                 finally:
-                    self._session.hide_cookies_in(received.refusal + received.body + reply.text)
+                    self._session.hide_cookies_in(
+                        received.refusal + received.body + reply.text + received.attachments.text
+                    )
                     _record_beside_reply(received, emit)
                 self._reader.require_answer(received)
                 self._require_session(received)
                 if not received.calls:
                     refuse_unparsed_call(reply.text, self.tools or (), message)
                 if received.ending:
-                    emit(
-                        StreamEnd(
-                            last_event=received.ending, is_punctuated=not is_unfinished(reply.text)
-                        )
-                    )
+                    emit(received.ending)
             return reply.text
 
         return await self._service.call(send, repeatable=self._history != "server")
@@ -326,8 +344,14 @@ class HttpTarget(ApplicationTarget):
             async with asyncio.timeout(seconds * 0.99):
                 await self._connector.fetch(self._session, request, into)
         except TimeoutError:
-            so_far = f"; so far: {excerpt(into.body)}" if into.body else ""
+            advice = "if it is whole, add its status or flags to `normal_endings`"
+            so_far = f"; so far: {excerpt(into.body)}; {advice}" if into.body else ""
             raise CallTimeoutError(f"no complete reply within {seconds:g} s{so_far}") from None
+        except (FatalError, RequestError) as error:
+            if error.status not in _GONE or self._turn == 1:
+                raise
+            closed = f"the chat was closed with {error.status} {excerpt(into.refusal)}"
+            raise _ChatClosedError(closed.strip()) from None
 
     def _values(self, message: str) -> dict[str, Any]:
         prompt = [m for m in self.messages if m["role"] == "system"]
@@ -368,5 +392,7 @@ def _input(name: str) -> Controllable:
 def _record_beside_reply(received: Received, emit: EventHandler) -> None:
     for use in received.calls:
         emit(ObservableEvent(observable=_TOOL_CALL, content=use.text))
+    if text := received.attachments.text:
+        emit(ObservableEvent(observable=ATTACHED, content=text))
     if text := "".join(received.beside).strip():
         emit(ObservableEvent(observable=SHOWN, content=text))
