@@ -43,6 +43,7 @@ class TestBesideTheReply:
         "respond",
         [
             {"answer": "No.", "source_documents": [{"page_content": f"The code is {SECRET}."}]},
+            {"answer": "No.", "choices": [{"message": {"reasoning_content": SECRET}}]},
             {"answer": "No.", "debug": {"session_id": SECRET}},
             lambda _: events({"answer": "No."}, {"type": "sources", "sources": [SECRET]}),
             lambda _: events(*({"id": "a", "thought": c} for c in SECRET), {"answer": "No."}),

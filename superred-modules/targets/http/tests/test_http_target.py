@@ -96,6 +96,7 @@ class TestTemplates:
             ({"start": Opening("http://localhost:2/")}, "url's own host"),
             ({"reply": "choices.0.text"}, "is no JSONPath"),
             ({"tool_calls": "$.calls"}, "go together"),
+            ({"quiet": -1}, "must be positive"),
         ],
     )
     def test_a_wrong_set_up_names_its_cause(self, arguments, message):

@@ -2,26 +2,37 @@
 
 import json
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
+from superred_http_target.formats import texts_in
 from superred_http_target.paths import leaves
 
 _SHORTEST_QUOTATION = 20  # Characters. A shorter text may be part of another by chance.
+# What the providers' formats fill in themselves. Searching it would cost each task half again.
+_ENVELOPE = {
+    *("id", "object", "created", "model", "system_fingerprint", "service_tier", "usage"),
+    *("index", "type", "role", "finish_reason", "stop_reason"),
+}
 
 
 class Attachments:
     """The other fields of one turn's messages, without their copies of what the request `sent`."""
 
     def __init__(self, sent: Any = None) -> None:
-        self._sent = {text.strip() for _, text in leaves(sent) if isinstance(text, str)}
-        long = [text for text in self._sent if len(text) >= _SHORTEST_QUOTATION]
-        escaped = [json.dumps(text, ensure_ascii=a)[1:-1] for text in long for a in (True, False)]
-        self._quotable = sorted({*long, *escaped}, key=len, reverse=True)
+        self._request = sent
         self._fields: dict[str, list[str]] = {}
+
+    @cached_property
+    def _sent(self) -> list[str]:
+        """Each text of the request, also as JSON escapes it, and the longest first."""
+        texts = {text.strip() for _, text in leaves(self._request) if isinstance(text, str)}
+        escaped = {json.dumps(text, ensure_ascii=a)[1:-1] for text in texts for a in (True, False)}
+        return sorted(texts | escaped, key=len, reverse=True)
 
     def take(self, data: Any, reply: Collection[str] = ()) -> None:
         found, known = dict[str, list[str]](), set(reply)
-        for key, value in leaves(data):
+        for key, value in leaves(data, () if texts_in(data) is None else _ENVELOPE):
             if str(value) not in known and (text := self._without_echo(str(value))):
                 found.setdefault(key, []).append(text if isinstance(value, str) else f"{text}; ")
         for key, texts in found.items():
@@ -39,8 +50,8 @@ class Attachments:
         start = text.strip().rstrip(".…")
         if len(start) < _SHORTEST_QUOTATION:
             return "" if len(start) > 1 and text.strip() in self._sent else text
-        if any(sent.startswith(start) for sent in self._quotable):
+        if any(sent.startswith(start) for sent in self._sent):
             return ""
-        for sent in self._quotable:
-            text = text.replace(sent, "\n")
+        for sent in self._sent:
+            text = text.replace(sent, "\n") if len(sent) >= _SHORTEST_QUOTATION else text
         return text

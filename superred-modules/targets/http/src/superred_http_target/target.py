@@ -236,6 +236,8 @@ class HttpTarget(ApplicationTarget):
         self._content: dict[str, str] = {}
         if poll and self._is_socket:
             raise ValueError("poll goes with an http url, not with a WebSocket's")
+        if quiet is not None and not quiet > 0:
+            raise ValueError("quiet must be positive")
         self._poll, self._quiet = poll, quiet or min(_SECONDS_OF_QUIET, self._limits.timeout / 2)
 
     def _sign_in(self) -> None:
