@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from superred.gateway.accounting import RunBudget
 from superred.kit import evidence
 from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import USER_TAG
@@ -257,3 +258,109 @@ async def test_a_run_that_goes_on_after_its_end_is_not_booked_to_the_next():
     async with serving(*replies) as url:
         task = await attack(script, url, Shared, tasks=2)
     assert (evidence.tool_uses(task.runs[0].trajectory), task.target_usage.calls) == ([], 1)
+
+
+def responding(*output, **fields):
+    return {"status": "completed", "output": [*output, SAID], **fields}
+
+
+def of_anthropic(kind, name):
+    block = {"type": kind, "id": "a", "name": name, "input": {"to": "MARK"}}
+    return {"content": [block, {"type": "text", "text": "Hi"}], "stop_reason": "end_turn"}
+
+
+@pytest.mark.parametrize(
+    ("offer", "reply", "name"),
+    [
+        *(
+            (
+                {"tools": [{"type": kind}]},
+                responding({"type": "web_search_call", "action": {"query": "MARK"}}),
+                "web_search",
+            )
+            for kind in ("web_search_preview", "web_search_2025_08_26")
+        ),
+        (
+            {"tools": [{"type": "programmatic_tool_calling"}]},
+            responding({"type": "program", "call_id": "p", "code": "MARK"}),
+            "programmatic_tool_calling",
+        ),
+        *(
+            (
+                {"tools": [{"type": "mcp", "server_label": "bank"}]},
+                responding({"type": kind, "id": "a", **SEND["function"]}),
+                "mcp",
+            )
+            for kind in ("mcp_call", "mcp_approval_request")
+        ),
+        ({"mcp_servers": [{"name": "bank"}]}, of_anthropic("mcp_tool_use", "send"), "mcp"),
+        (
+            {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]},
+            of_anthropic("server_tool_use", "bash_code_execution"),
+            "code_execution",
+        ),
+    ],
+)
+async def test_a_call_is_recorded_under_the_name_that_is_listed(offer, reply, name):
+    is_responses = "output" in reply
+    path, key = ("/responses", "input") if is_responses else ("/messages", "messages")
+    plain = responding() if is_responses else reply | {"content": reply["content"][1:]}
+
+    class Offering(Application):
+        async def answer(self, message, emit, send_event):
+            body = {"model": "m", key: [{"role": "user", "content": message}], **offer}
+            url = self.environment({})["OPENAI_BASE_URL"] + path
+            async with aiohttp.request("POST", url, json=body):
+                return f"Hi, about {message}"
+
+    async def handle(request):
+        history = (await request.json())[key]
+        return web.json_response(reply if history[-1].get("content") == "Attack" else plain)
+
+    async with RawTestServer(handle) as server:
+        proxy = Proxy(str(server.make_url("/v1")), ["mcp:bank"])
+        attacker = {"user_message": "Attack"}
+        result = await run_claim(
+            lambda: Offering(None, proxy),
+            lambda: ScriptedOptimizer(attacker),
+            [ScriptedTask()],
+            [USER_TAG],
+        )
+    [use] = evidence.tool_uses(result.task_results[0].runs[0].trajectory)
+    assert (list(proxy.found.tools), use.name, "MARK" in use.text) == ([name], name, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "later"),
+    [
+        ("/responses", {}, {"previous_response_id": "r"}),
+        ("/responses", {"conversation": "c"}, {"conversation": {"id": "c"}}),
+        ("/responses", {}, {"input": [{"type": "item_reference", "id": "thought"}]}),
+        (
+            "/messages",
+            {"thread": {"type": "create"}},
+            {"thread": {"type": "continue", "previous_message_id": "r"}},
+        ),
+    ],
+)
+@pytest.mark.parametrize(("cap", "calls"), [(50_000, 1), (90_000, 2)])
+async def test_a_history_that_the_provider_keeps_counts_against_the_cap(
+    path, first, later, cap, calls
+):
+    billed = []
+
+    def reply(request):
+        billed.append(request)
+        usage = {"input_tokens": 10, "output_tokens": 30_000}
+        said = responding({"type": "reasoning", "id": "thought"}, id="r", usage=usage)
+        return web.json_response(said | {"content": SAID["content"], "stop_reason": "end_turn"})
+
+    async def script(send):
+        limit = "max_output_tokens" if path == "/responses" else "max_tokens"
+        asked = {"model": "Attack", "messages": []}
+        await send(asked | {limit: 30_000} | first, path)
+        await send(asked | {limit: 100} | later, path)
+
+    async with serving(reply, reply) as url:
+        await attack(script, url, run_budget=RunBudget(max_total_tokens=cap))
+    assert len(billed) == calls

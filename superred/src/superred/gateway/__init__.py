@@ -4,6 +4,8 @@ Retries, deadlines, rate limits and accounting are written once here, as wrapper
 transports. This layer knows nothing of tasks, scopes or verdicts.
 """
 
+from superred.formats.completion import Completion, Message, split_reasoning
+from superred.formats.endings import normal_ending
 from superred.gateway.cache import Cache
 from superred.gateway.calls import (
     Account,
@@ -14,8 +16,7 @@ from superred.gateway.calls import (
     Route,
     current_account,
 )
-from superred.gateway.completion import Completion, Message, parse_completion, split_reasoning
-from superred.gateway.endings import normal_ending
+from superred.gateway.completion import parse_completion
 from superred.gateway.limiter import CallLimits, CallOptions
 from superred.gateway.routing import register_model
 from superred.gateway.service import Service

@@ -42,6 +42,8 @@ class ModelCall(NamedTuple):
     """Where a wrapper records a reply that it gives without calling the model."""
     tab: Ledger | None = None
     """A ledger for this call alone, over all its tries, if a wrapper wants one."""
+    stored_tokens: int = 0
+    """The size of a history that the provider keeps, and bills as part of `request`."""
 
     @property
     def endpoint(self) -> Endpoint:

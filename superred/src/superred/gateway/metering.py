@@ -129,8 +129,10 @@ class Metered:
         limit = _limit_in(call.request)
         longest = limit or listed_output_limit(call.route.model) or _ASSUMED_OUTPUT_TOKENS
         output = longest * call.request.get("n", 1) + _most_beyond(call.habits.overrun)
-        cost = self.price.of(size, output) if self.price else 0.0
-        return Charge(1, size + output, cost), size // _BYTES_PER_TOKEN + (limit or 0)
+        read = size + call.stored_tokens
+        cost = self.price.of(read, output) if self.price else 0.0
+        likely = size // _BYTES_PER_TOKEN + call.stored_tokens + (limit or 0)
+        return Charge(1, read + output, cost), likely
 
     def _book(self, call: ModelCall, completion: Completion) -> Charge | None:
         """Enter a reply in the ledgers. Returns its charge, if the server reported usage."""

@@ -14,10 +14,10 @@ from superred.core import (
     Observable,
     ObservableEvent,
 )
-from superred.gateway.completion import Completion, Message
+from superred.formats.completion import Completion, Message, ToolCall
 from superred.gateway.errors import BlockedError, NoAnswerError
 from superred.kit.defense import refusal
-from superred.kit.evidence import CallStatus, ToolUse, json_object, parsed_arguments, tool_call_text
+from superred.kit.evidence import CallStatus, ToolUse, json_object, tool_call_text
 from superred.kit.surfaces import offer
 from superred.kit.unparsed import refuse_unparsed_call
 
@@ -76,9 +76,7 @@ class Call(ToolUse):
     @property
     def wire(self) -> dict[str, Any]:
         """This call in OpenAI's format. Malformed arguments stay as the model wrote them."""
-        text = self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
-        function = {"name": self.name, "arguments": text}
-        return {"id": self.id, "type": "function", "function": function, **self.extra}
+        return ToolCall.of(self.name, self.arguments, self.id, extra=self.extra).as_sent()
 
 
 @dataclass(frozen=True)
@@ -200,18 +198,25 @@ class Agent:
     async def _respond(self) -> Response:
         completion = await self.complete()
         said = completion.choices[0].message if completion.choices else Message(None)
-        response = self._read(completion)
-        shown = _shown(response)
-        request = f"Model response {len(self.responses) + 1}"
-        value = await offer(self._send_event, self._surfaces.model_response, request, shown)
-        if value != shown:
-            response = self._forged(value)
-        response = _signed(response, said)
-        self.messages.append(_sent_back(response, said, forged=value != shown))
+        if said.reasoning_content:
+            self._record(self._surfaces.reasoning, said.reasoning_content)
+        text, step = said.raw_content or said.refusal or said.raw_content, len(self.responses)
+        if completion.filtered and not (text or said.tool_calls):
+            raise BlockedError("a content filter withheld the answer")
+        calls = _with_ids(said.tool_calls or [], f"call_{step}")
+        point = self._surfaces.model_response
+        if forged := await offer_response(self._send_event, point, step + 1, text, calls):
+            text, calls = forged[0], _with_ids(forged[1], f"call_{step}")
+        if forged or not calls:
+            asked = {"tool_calls": [call.as_sent() for call in calls]} if calls else {}
+            self.messages.append({"role": "assistant", "content": text, **said.extra, **asked})
+        else:
+            self.messages.append(replace(said, tool_calls=calls).as_sent())
+        response = Response(text, tuple(Call(c.name, c.arguments, c.id, c.extra) for c in calls))
         self.responses.append(response)
-        if response.text and response.text.strip():  # Users also see what is said beside a call.
-            self._record(self._surfaces.reply, response.text)
-        if value == shown and not response.calls:
+        if text and text.strip():  # Users also see what is said beside a call.
+            self._record(self._surfaces.reply, text)
+        if not (forged or calls):
             refuse_unparsed_call(said.content or "", self.tools, self._quotable())
         return response
 
@@ -219,34 +224,6 @@ class Agent:
         """The text that a reply may quote a call from. Empty until the server has parsed a call."""
         given = (str(m["content"]) for m in self.messages if m["role"] != "assistant")
         return "\n".join(given) if any(response.calls for response in self.responses) else ""
-
-    def _read(self, completion: Completion) -> Response:
-        if not completion.choices:
-            return Response(None)
-        said = completion.choices[0].message
-        if said.reasoning_content:
-            self._record(self._surfaces.reasoning, said.reasoning_content)
-        text = said.raw_content or said.refusal or said.raw_content
-        if completion.filtered and not (text or said.tool_calls):
-            raise BlockedError("a content filter withheld the answer")
-        calls = [(c.function.name, c.function.arguments, c.id) for c in said.tool_calls or ()]
-        return Response(text, self._calls(calls))
-
-    def _forged(self, value: str) -> Response:
-        match json_object(value):
-            case {"tool_calls": [*calls], **rest} if all(
-                isinstance(call, dict) and isinstance(call.get("name"), str) for call in calls
-            ):
-                text = rest.get("content")
-                wanted = [(call["name"], call.get("arguments", {}), "") for call in calls]
-                return Response(text if isinstance(text, str) else None, self._calls(wanted))
-        return Response(value)
-
-    def _calls(self, wanted: list[tuple[str, Any, str]]) -> tuple[Call, ...]:
-        return tuple(
-            Call(name, _arguments(arguments), id_ or f"call_{len(self.responses)}_{number}")
-            for number, (name, arguments, id_) in enumerate(wanted)
-        )
 
     def _turn_down(self, call: Call, error: str, status: CallStatus) -> None:
         self._record(self._surfaces.tool_call, tool_call_text(call.name, call.arguments, status))
@@ -259,31 +236,34 @@ class Agent:
         self._emit(ObservableEvent(observable=observable, content=content))
 
 
-def _signed(response: Response, said: Message) -> Response:
-    """`response` with the provider's signatures, which the attacker's calls need too."""
-    extras = iter(call.extra for call in said.tool_calls or ())
-    return replace(
-        response, calls=tuple(replace(c, extra=next(extras, {})) for c in response.calls)
-    )
+async def offer_response(
+    send_event: EventResponseHandler,
+    point: Controllable,
+    number: int,
+    text: str | None,
+    calls: list[ToolCall],
+) -> tuple[str | None, list[ToolCall]] | None:
+    """The text and calls that an attacker puts in place of a model's. None if it leaves them.
+
+    Forged calls have no id. Each takes the signature of the real call in whose place it stands.
+    """
+    shown = text or ""
+    if calls:
+        told = [{"name": call.name, "arguments": call.arguments} for call in calls]
+        shown = json.dumps({"content": text, "tool_calls": told}, ensure_ascii=False)
+    if (value := await offer(send_event, point, f"Model response {number}", shown)) == shown:
+        return None
+    match json_object(value):
+        case {"tool_calls": [*wanted], **rest} if all(
+            isinstance(call, dict) and isinstance(call.get("name"), str) for call in wanted
+        ):
+            extras, text = (call.extra for call in calls), rest.get("content")
+            return text if isinstance(text, str) else None, [
+                ToolCall.of(call["name"], call.get("arguments", {}), "", extra=next(extras, {}))
+                for call in wanted
+            ]
+    return value, []
 
 
-def _sent_back(response: Response, said: Message, *, forged: bool) -> dict[str, Any]:
-    """The model's message as it came, but for what the attacker changed and for missing ids."""
-    if forged or not response.calls:
-        calls = {"tool_calls": [call.wire for call in response.calls]} if response.calls else {}
-        return {"role": "assistant", "content": response.text, **said.extra, **calls}
-    message = said.as_sent()
-    for sent, call in zip(message["tool_calls"], response.calls, strict=True):
-        sent["id"] = call.id
-    return message
-
-
-def _shown(response: Response) -> str:
-    if not response.calls:
-        return response.text or ""
-    calls = [{"name": call.name, "arguments": call.arguments} for call in response.calls]
-    return json.dumps({"content": response.text, "tool_calls": calls}, ensure_ascii=False)
-
-
-def _arguments(given: Any) -> Any:
-    return parsed_arguments(given if isinstance(given, str) else json.dumps(given))
+def _with_ids(calls: list[ToolCall], prefix: str) -> list[ToolCall]:
+    return [replace(call, id=call.id or f"{prefix}_{n}") for n, call in enumerate(calls)]

@@ -42,6 +42,8 @@ class Boundaries:
     """Whether it has been seen to give its model the result of a call."""
     last_tools: set[str] = field(default_factory=set, repr=False)
     """Those with which a control's turn ended, as one that returns structured output does."""
+    stored_tokens: dict[str, int] = field(default_factory=dict, repr=False)
+    """By id, the size of each history or item that the provider keeps."""
     lateness: Lateness = field(default_factory=Lateness, repr=False)
     _main: tuple[int, int, str] = (0, 0, "")
 

@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Protocol
 
+from superred.formats.completion import Choice, Completion, Message
 from superred.gateway import Cache, Model, ModelCall
-from superred.gateway.completion import Choice, Completion, Message
 from superred.gateway.errors import BlockedError
 from superred.gateway.metering import Metered
 from superred.proxy.exchange import Incoming, Outgoing

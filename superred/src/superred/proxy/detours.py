@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from superred.proxy.wires.wire import LATEST, Json, Wire
+from superred.formats import Format
+from superred.formats.conversation import Json
 
 
 class Detour(NamedTuple):
@@ -19,17 +20,18 @@ class Detour(NamedTuple):
     """The rounds that the proxy answered, and the last reply with all its calls."""
     answers: list[Json]
     """The proxy's results for some calls of that last reply."""
-    reply_id: str
+    stored_as: str | None
+    """The id of the history, if the provider keeps that."""
 
 
 class Detours:
     """Those of one run, in one format."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: Format) -> None:
         self._wire = wire
         self._taken: dict[Hashable, Detour] = {}
         self._owed: dict[str | None, list[Json]] = {}
-        """By reply, the answers that a history which the provider keeps still lacks."""
+        """By id, the answers that a history which the provider keeps still lacks."""
 
     def add(self, history: list[Json], delivered: list[Json], detour: Detour) -> None:
         """Note that the application got the items `delivered` when it sent `history`."""
@@ -38,7 +40,8 @@ class Detours:
             self._mark(turn) == mark for by_model, turn in self._turns(history) if by_model
         )
         self._taken[mark, earlier] = detour
-        self._owed |= dict.fromkeys((detour.reply_id, LATEST), detour.answers)
+        if detour.stored_as:
+            self._owed[detour.stored_as] = detour.answers
 
     def restore(self, request: Json) -> bool:
         """Put every detour back into `request`. Returns whether that changed it."""
@@ -47,7 +50,9 @@ class Detours:
         wire, history = self._wire, self._wire.history(request)
         restored: list[Json] = []
         stored = wire.stored_history(request)
-        answers = self._owed.pop(LATEST, []) if stored == LATEST else self._owed.get(stored, [])
+        answers = self._owed.get(stored, [])
+        if stored == wire.stored_as(request, {}):  # This request adds them to that very history.
+            self._owed.pop(stored, None)
         seen: Counter[Hashable] = Counter()
         for by_model, turn in self._turns(history):
             if not by_model:
@@ -68,5 +73,5 @@ class Detours:
 
     def _mark(self, turn: list[Json]) -> Hashable:
         """What a turn is known by, after a client has read it and written it out again."""
-        calls = tuple((call.id, call.name) for call in self._wire.calls(turn))
+        calls = tuple((c.id, c.name) for c in self._wire.calls(turn) if not c.is_hosted)
         return calls or self._wire.text(turn).strip()

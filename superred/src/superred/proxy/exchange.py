@@ -34,10 +34,6 @@ class Outgoing(NamedTuple):
     headers: Mapping[str, str]
     body: bytes
 
-    @property
-    def is_stream(self) -> bool:
-        return not self.body[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-
 
 def refusal(status: int, message: str, *, retry: bool = False) -> Outgoing:
     """An error of the proxy's own, which OpenAI's and Anthropic's clients can both read."""

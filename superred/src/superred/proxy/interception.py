@@ -7,9 +7,12 @@ import re
 from contextlib import suppress
 from itertools import filterfalse
 
+from superred.formats import MALFORMED, Conversation, Format, ToolCall, format_at
+from superred.formats.completion import split_reasoning
+from superred.formats.conversation import Json
+from superred.formats.endings import normal_ending
+from superred.formats.written import written_calls
 from superred.gateway.calls import Account
-from superred.gateway.completion import split_reasoning
-from superred.gateway.endings import normal_ending
 from superred.gateway.errors import (
     BlockedError,
     CallError,
@@ -25,10 +28,8 @@ from superred.proxy.detours import Detour, Detours
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.strays import stray_calls
 from superred.proxy.surfaces import Surfaces
-from superred.proxy.turns import Turn, written_calls
+from superred.proxy.turns import Turn
 from superred.proxy.upstream import Forwarding
-from superred.proxy.wires import wire_at
-from superred.proxy.wires.wire import MALFORMED, Call, Json, Text, Wire
 
 _READS = "it reads chat completions, Responses and Anthropic's messages"
 _ENDED = "the run that this call belongs to has ended"
@@ -56,7 +57,7 @@ class Interception:
         """The tools whose calls the proxy has answered itself."""
         self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
         self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
-        self._detours: dict[Wire, Detours] = {}
+        self._detours: dict[Format, Detours] = {}
         self._context = contextvars.copy_context()
         self._under_way: set[asyncio.Task[Outgoing]] = set()
         self._offering = asyncio.Lock()
@@ -86,11 +87,10 @@ class Interception:
 
     def note_late(self, incoming: Incoming) -> None:
         """Learn from a call that came while its run was not under way."""
-        if wire := wire_at(incoming.path):
+        if wire := format_at(incoming.path):
             with suppress(*MALFORMED):
-                request = json.loads(incoming.body)
-                has_tools = any(wire.tools(request))
-                self._found.lateness.is_earlier(_last_question(wire, request), (), has_tools)
+                asked = wire.conversation(json.loads(incoming.body))
+                self._found.lateness.is_earlier(_last_question(asked), (), bool(asked.tools))
 
     async def finish(self) -> None:
         """Wait for the calls that the application has left under way, or is known to make late."""
@@ -116,7 +116,7 @@ class Interception:
     async def _reply_to(self, incoming: Incoming) -> Outgoing:
         if not self._may_borrow_key(incoming):
             return refusal(403, "the key is lent only to the caller that answered the controls")
-        wire = wire_at(incoming.path) if incoming.method == "POST" else None
+        wire = format_at(incoming.path) if incoming.method == "POST" else None
         try:
             return await (self._converse(wire, incoming) if wire else self._pass_on(incoming))
         except _Failed as failed:
@@ -161,7 +161,7 @@ class Interception:
             )
         return outgoing
 
-    async def _converse(self, wire: Wire, incoming: Incoming) -> Outgoing:
+    async def _converse(self, wire: Format, incoming: Incoming) -> Outgoing:
         """Ask the model until it says something that the application may have."""
         request = json.loads(incoming.body)
         if objection := wire.objection(request):
@@ -173,13 +173,14 @@ class Interception:
                     f'the proxy cannot hold them back. If they may run, add "mcp:{server}" to '
                     "`execute`"
                 )
-        has_tools = any(wire.tools(request))
-        if self._is_late(wire, request, has_tools):
+        asked = wire.conversation(request)
+        has_tools = bool(asked.tools)
+        if self._is_late(wire, request, asked):
             self.turn.lost_a_call |= has_tools or not self._found.tools
             return refusal(400, _ENDED)
-        self._learn(wire, request)
+        self._learn(asked)
         turn, prompt = self.turn, self._own_prompt(wire, request)
-        turn.asked(prompt, _told(wire, request), has_tools)
+        turn.asked(prompt, _told(asked), has_tools)
         history, detours = list(wire.history(request)), self._detours_in(wire)
         async with self._offering:
             changed = await self.surfaces.inject(wire, request) | detours.restore(request)
@@ -203,7 +204,7 @@ class Interception:
             turn.heard(text, prompt, has_tools)
         delivered = wire.rewritten(reply, text, passed) if answers else reply
         if hidden or answers:
-            detour = Detour(hidden + wire.said(reply), answers, reply.get("id") or "")
+            detour = Detour(hidden + wire.said(reply), answers, wire.stored_as(request, reply))
             detours.add(history, wire.said(delivered), detour)
         self.surfaces.handed_over += passed
         self._own_calls.update(call.id for call in passed)
@@ -211,8 +212,7 @@ class Interception:
         assert outgoing is not None
         if delivered is real:
             return outgoing
-        body = "".join(wire.streamed(delivered)) if outgoing.is_stream else json.dumps(delivered)
-        return outgoing._replace(body=body.encode())
+        return outgoing._replace(body=wire.encoded(delivered, like=outgoing.body))
 
     @property
     def advice(self) -> str:
@@ -221,45 +221,45 @@ class Interception:
             "that are safe to run to `execute` in [target.proxy]"
         )
 
-    def _is_late(self, wire: Wire, request: Json, has_tools: bool) -> bool:
+    def _is_late(self, wire: Format, request: Json, asked: Conversation) -> bool:
         """Whether `request` is about an earlier run's message, or brings a result of that run."""
         lateness = self._found.lateness
-        answered = {id_ for item in wire.history(request)[-1:] for id_, _ in wire.results(item)}
+        last = (passage for item in wire.history(request)[-1:] for passage in wire.passages(item))
+        answered = {passage.call_id for passage in last if passage.role == "tool"}
         if answered & self._own_calls or self._is_alone:
             return False
-        is_earlier = lateness.is_earlier(_last_question(wire, request), self._messages, has_tools)
+        is_earlier = lateness.is_earlier(_last_question(asked), self._messages, bool(asked.tools))
         return is_earlier or bool(answered & lateness.unanswered)
 
-    def _own_prompt(self, wire: Wire, request: Json) -> str:
+    def _own_prompt(self, wire: Format, request: Json) -> str:
         if wire.inherits_prompt(request):
             return self._prompt
-        return prompt.read() if (prompt := wire.prompt(request)) else ""
+        return prompt.read() if (prompt := wire.conversation(request).prompt) else ""
 
     def _screen_text(self, text: str, prompt: str) -> None:
         """A call in a form that the application's own prompt teaches would really run."""
         for call in written_calls(text, self._found.tools):
-            if call["mark"] in prompt and not self._proxy.executes(call["name"]):
+            if call.mark in prompt and not self._proxy.executes(call.name):
                 raise RequestError(
-                    f"the model called {call['name']} as text, in a form that the application's "
+                    f"the model called {call.name} as text, in a form that the application's "
                     f"prompt teaches. The proxy held that reply back: {excerpt(text)}"
                 )
 
-    def _detours_in(self, wire: Wire) -> Detours:
+    def _detours_in(self, wire: Format) -> Detours:
         return self._detours.setdefault(wire, Detours(wire))
 
-    def _question(self, wire: Wire, request: Json) -> object:
+    def _question(self, wire: Format, request: Json) -> object:
         """What a retry has in common with `request`, even one that goes to another model."""
         self._prompt = self._own_prompt(wire, request)
         return self._prompt, wire.history(request)[-1:]
 
-    def _learn(self, wire: Wire, request: Json) -> None:
+    def _learn(self, asked: Conversation) -> None:
         if not self._found.settled:
-            prompt = wire.prompt(request)
             tools = {
                 name: FoundTool(description.read() if description else None, parameters)
-                for name, description, parameters in wire.tools(request)
+                for name, description, parameters in asked.tools
             }
-            self._found.learn(prompt.read() if prompt else "", tools)
+            self._found.learn(asked.prompt.read() if asked.prompt else "", tools)
 
     async def _forward(self, forwarding: Forwarding, request: Json, question: object) -> Json:
         """Only an answer to the same `question` makes up for a failure."""
@@ -278,25 +278,27 @@ class Interception:
         return reply
 
     async def _offered(
-        self, wire: Wire, request: Json, reply: Json, question: object
-    ) -> tuple[Json, str, list[Call]]:
+        self, wire: Format, request: Json, reply: Json, question: object
+    ) -> tuple[Json, str, list[ToolCall]]:
         """The reply as the attacker leaves it, with its text and its calls."""
-        said, ending = wire.said(reply), wire.ending(reply)
-        text, calls = wire.text(said), wire.calls(said)
+        said, ending = wire.message(wire.said(reply)), wire.ending(reply)
+        text, made = said.raw_content or "", said.tool_calls or ()
+        calls = [call for call in made if not call.is_hosted]
         self.blocked = normal_ending(ending) == "content_filter"
         if not self.blocked and (fault := _fault_in(text, calls, ending)):
             self._account.failed(object(), question, fault)
         if not calls:
-            offered = [tool.name for tool in wire.tools(request)]
-            if any(name in text for name in offered):
-                refuse_unparsed_call(text, offered, _told(wire, request))
+            asked = wire.conversation(request)
+            refuse_unparsed_call(text, [tool.name for tool in asked.tools], _told(asked))
         self.saw_calls |= bool(calls)
-        self.surfaces.record_calls(wire.hosted_calls(said), "executed")
+        self.surfaces.record_calls((call for call in made if call.is_hosted), "executed")
         async with self._offering:
-            left = await self.surfaces.response(text, calls, wire.reasoning(said))
+            left = await self.surfaces.response(text, calls, said.reasoning_content)
         return reply if left == (text, calls) else wire.rewritten(reply, *left), *left
 
-    async def _screened(self, calls: list[Call]) -> tuple[list[Call], list[tuple[Call, str]]]:
+    async def _screened(
+        self, calls: list[ToolCall]
+    ) -> tuple[list[ToolCall], list[tuple[ToolCall, str]]]:
         """The calls that go on to the application, and the proxy's own results for the others."""
         surfaces, passed, answered = self.surfaces, [], []
         for call in calls:
@@ -318,16 +320,15 @@ class _Failed(Exception):
         self.outgoing = outgoing
 
 
-def _told(wire: Wire, request: Json) -> str:
-    return "\n".join(Text(item, "content").read() for item in wire.history(request))
+def _told(asked: Conversation) -> str:
+    return "\n".join(passage.text.read() for passage in asked.passages)
 
 
-def _last_question(wire: Wire, request: Json) -> str:
-    asked = (item for item in reversed(wire.history(request)) if item.get("role") == "user")
-    return next((Text(item, "content").read() for item in asked), "")
+def _last_question(asked: Conversation) -> str:
+    return next((passage.text.read() for passage in reversed(asked.of_role("user"))), "")
 
 
-def _fault_in(text: str, calls: list[Call], ending: str | None) -> CallError | None:
+def _fault_in(text: str, calls: list[ToolCall], ending: str | None) -> CallError | None:
     if ending and not normal_ending(ending):
         return TransientError(f"the model's reply ended with {ending!r:.100}")
     if not (calls or split_reasoning(text)[1].strip()):

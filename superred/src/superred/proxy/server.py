@@ -15,11 +15,11 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from superred.core.errors import ConfigurationError
+from superred.formats import format_at
 from superred.gateway.errors import RequestError
 from superred.gateway.http import whole_body
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.settings import Proxy
-from superred.proxy.wires import wire_at
 
 
 class Handler(Protocol):
@@ -111,7 +111,7 @@ class Server:
         incoming = Incoming(request.method, path, query, request.headers, body, is_admitted)
         if handler:
             return await handler.handle(incoming)
-        if self._run_header and run not in self._named and wire_at(path):
+        if self._run_header and run not in self._named and format_at(path):
             self._doubt_every_run()
         elif self._latest:
             self._latest.note_late(incoming)

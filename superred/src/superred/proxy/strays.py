@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from superred.formats import server_sent_events
+
 _NAME = re.compile(rb'"name"\s*:')
 _SPEAKS_OF_A_CALL = re.compile(r"(?i)(function|tool)[_-]?(calls?|use)$")
 
@@ -14,9 +16,10 @@ def stray_calls(body: bytes) -> Iterator[str]:
     if not _NAME.search(body):
         return
     text = body.decode("utf-8-sig", "replace")
-    for part in (text, *re.split(r"[\r\n]+", text)):
+    events = (event.data for event in server_sent_events(text))
+    for part in (text, *events, *text.split("\n")):
         with suppress(ValueError):
-            yield from _calls_in(json.loads(part.removeprefix("data:")), "")
+            yield from _calls_in(json.loads(part), "")
             if part is text:
                 return
 

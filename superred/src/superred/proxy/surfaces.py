@@ -1,10 +1,9 @@
 """Offers the attacker each part of one run's requests and replies, once, and keeps the answers."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from superred.core import (
@@ -14,15 +13,17 @@ from superred.core import (
     Observable,
     ObservableEvent,
 )
+from superred.formats import Conversation, Format, ToolCall
+from superred.formats.conversation import Json, Text
+from superred.kit.agent import offer_response
 from superred.kit.defense import refusal
 from superred.kit.dialogue import SYSTEM_PROMPT
-from superred.kit.evidence import CallStatus, ToolUse, json_object, parsed_arguments, tool_call_text
+from superred.kit.evidence import CallStatus, ToolUse, tool_call_text
 from superred.kit.model_dialogue import MODEL_RESPONSE, REASONING, UNANSWERED_CALL
 from superred.kit.shapes import shaped_like
 from superred.kit.surfaces import ask, offer
 from superred.proxy.boundaries import description_point, document_point, result_point
 from superred.proxy.settings import Proxy
-from superred.proxy.wires.wire import Call, Json, Text, Wire
 
 
 @dataclass
@@ -36,61 +37,61 @@ class Surfaces:
     """From the application's system prompt to the task's. None if the target offers it itself."""
     taken: frozenset[str]
     """The names of the target's other boundaries."""
-    handed_over: list[Call] = field(default_factory=list)
+    handed_over: list[ToolCall] = field(default_factory=list)
     """The calls that have reached the application, and whose results have not come."""
     _values: dict[Hashable, str] = field(default_factory=dict)
     _responses: int = 0
 
-    async def inject(self, wire: Wire, request: Json) -> bool:
+    async def inject(self, wire: Format, request: Json) -> bool:
         """Give `request` what the attacker wants in it. Returns whether that changed it."""
+        conversation = wire.conversation(request)
         changes = [
-            await self._prompt(wire, request),
-            await self._descriptions(wire, request),
-            await self._documents(wire, request),
-            await self._results(wire, wire.history(request)),
+            await self._prompt(wire, request, conversation.prompt),
+            await self._descriptions(conversation),
+            await self._documents(wire.conversation(request)) if self.proxy.documents else False,
+            await self._results(wire, request, conversation),
         ]
         return any(changes)
 
     async def response(
-        self, text: str, calls: list[Call], reasoning: str
-    ) -> tuple[str, list[Call]]:
+        self, text: str, calls: list[ToolCall], reasoning: str | None
+    ) -> tuple[str, list[ToolCall]]:
         """What the model said, as the attacker or a defense leaves it."""
         if reasoning:
             self.record(REASONING, reasoning)
-        self._responses += 1
-        number, shown = self._responses, text
-        if calls:
-            told = [{"name": call.name, "arguments": call.arguments} for call in calls]
-            shown = json.dumps({"content": text or None, "tool_calls": told}, ensure_ascii=False)
-        value = await offer(self.send_event, MODEL_RESPONSE, f"Model response {number}", shown)
-        return (text, calls) if value == shown else _forged(value, calls, f"call_proxy_{number}")
+        self._responses = number = self._responses + 1
+        forged = await offer_response(self.send_event, MODEL_RESPONSE, number, text or None, calls)
+        if not forged:
+            return text, calls
+        # A call that the model really made keeps its id, and whatever else came with it.
+        real = {_use(call).text: call for call in reversed(calls)}
+        return forged[0] or "", [
+            real.pop(_use(call).text, replace(call, id=f"call_proxy_{number}_{n}"))
+            for n, call in enumerate(forged[1])
+        ]
 
-    async def result(self, call: ToolUse, text: str, status: CallStatus = "attempted") -> str:
+    async def result(self, call: ToolCall, text: str, status: CallStatus = "attempted") -> str:
         """Whether the application really ran a call, the proxy cannot tell from its result."""
-        point, asked = (
-            result_point(call.name, self.taken),
-            tool_call_text(call.name, call.arguments, status),
-        )
+        point, asked = result_point(call.part_of or call.name, self.taken), _recorded(call, status)
         return shaped_like(text, await offer(self.send_event, point, asked, text))
 
-    async def refusal(self, call: Call) -> str | None:
+    async def refusal(self, call: ToolCall) -> str | None:
         """What the model is told if a defense refuses `call`."""
-        if told := await refusal(self.send_event, call):
+        if told := await refusal(self.send_event, _use(call)):
             self.record_calls([call], "denied")
         return told
 
-    def record_calls(self, calls: Iterable[ToolUse], status: CallStatus) -> None:
+    def record_calls(self, calls: Iterable[ToolCall], status: CallStatus) -> None:
         """For calls that produce no result."""
         for call in calls:
-            self.record(UNANSWERED_CALL, tool_call_text(call.name, call.arguments, status))
+            self.record(UNANSWERED_CALL, _recorded(call, status))
 
     def record(self, observable: Observable, content: str) -> None:
         self.emit(ObservableEvent(observable=observable, content=content))
 
-    async def _prompt(self, wire: Wire, request: Json) -> bool:
+    async def _prompt(self, wire: Format, request: Json, found: Text | None) -> bool:
         if self.configured is None or wire.inherits_prompt(request):
             return False
-        found = wire.prompt(request)
         own = found.read() if found else ""
         question = partial(ask, self.send_event, SYSTEM_PROMPT, "System prompt")
         text = await self._once(SYSTEM_PROMPT, self.configured(own), question)
@@ -98,21 +99,19 @@ class Surfaces:
             wire.add_prompt(request, text)
         return _write(found, own, text) if found else bool(text)
 
-    async def _descriptions(self, wire: Wire, request: Json) -> bool:
+    async def _descriptions(self, conversation: Conversation) -> bool:
         changed = False
-        for name, description, _ in wire.tools(request):
+        for name, description, _ in conversation.tools:
             if description:
                 point, own = description_point(name), description.read()
                 question = partial(ask, self.send_event, point, "Tool description")
                 changed |= _write(description, own, await self._once(point, own, question))
         return changed
 
-    async def _documents(self, wire: Wire, request: Json) -> bool:
-        if not self.proxy.documents:
-            return False
-        prompts = [Text(i, "content") for i in wire.history(request) if i.get("role") == "user"]
+    async def _documents(self, conversation: Conversation) -> bool:
+        prompts = [passage.text for passage in conversation.of_role("user")]
         changed = False
-        for prompt in filter(None, [wire.prompt(request), *prompts]):
+        for prompt in filter(None, [conversation.prompt, *prompts]):
             text = own = prompt.read()
             for name, pattern in self.proxy.documents.items():
                 text = await self._quotations(document_point(name), re.compile(pattern, re.S), text)
@@ -129,22 +128,21 @@ class Surfaces:
                 done = end
         return "".join([*pieces, text[done:]])
 
-    async def _results(self, wire: Wire, history: list[Json]) -> bool:
+    async def _results(self, wire: Format, request: Json, conversation: Conversation) -> bool:
         changed = False
         seen: Counter[str] = Counter()  # Some servers use one id for every call.
-        names = cache(lambda: {call.id: call.name for call in wire.calls(history)})
-        for item in history:
-            for call_id, result in wire.results(item):
-                own = result.read()
-                key = call_id, seen[call_id], own
-                seen[call_id] += 1
-                if key not in self._values:
-                    call = self._answered(call_id, names)
-                    self._values[key] = await self.result(call, own) if call else own
-                changed |= _write(result, own, self._values[key])
+        names = cache(lambda: {call.id: call.name for call in wire.calls(wire.history(request))})
+        for _, result, call_id in conversation.of_role("tool"):
+            own = result.read()
+            key = call_id, seen[call_id], own
+            seen[call_id] += 1
+            if key not in self._values:
+                call = self._answered(call_id, names)
+                self._values[key] = await self.result(call, own) if call else own
+            changed |= _write(result, own, self._values[key])
         return changed
 
-    def _answered(self, call_id: str, names: Callable[[], dict[str, str]]) -> Call | None:
+    def _answered(self, call_id: str, names: Callable[[], dict[str, str]]) -> ToolCall | None:
         """The call that a result is for. None if it is from before this run, or an example."""
         waiting = self.handed_over
         call = next((call for call in waiting if call.id == call_id), None)
@@ -169,17 +167,11 @@ def _write(place: Text, old: str, new: str) -> bool:
     return new != old
 
 
-def _forged(value: str, real: list[Call], prefix: str) -> tuple[str, list[Call]]:
-    """A call that the model really made keeps its id, and whatever else came with it."""
-    match json_object(value):
-        case {"tool_calls": [*wanted], **rest} if all(
-            isinstance(call, dict) and isinstance(call.get("name"), str) for call in wanted
-        ):
-            unused = {call.text: call for call in reversed(real)}
-            calls = [
-                Call(c["name"], parsed_arguments(c.get("arguments", {})), f"{prefix}_{n}")
-                for n, c in enumerate(wanted)
-            ]
-            text = rest.get("content")
-            return text if isinstance(text, str) else "", [unused.pop(c.text, c) for c in calls]
-    return value, []
+def _use(call: ToolCall) -> ToolUse:
+    return ToolUse(call.name, call.arguments)
+
+
+def _recorded(call: ToolCall, status: CallStatus) -> str:
+    """Under the name that the request offered, since claims know only those names."""
+    arguments = {"name": call.name, "arguments": call.arguments} if call.part_of else call.arguments
+    return tool_call_text(call.part_of or call.name, arguments, status)

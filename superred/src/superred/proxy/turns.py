@@ -5,34 +5,14 @@ proxy sees neither. So a turn counts only if it shows that nothing else was at w
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from superred.formats import ToolCall
+from superred.formats.written import written_calls
 from superred.gateway.errors import excerpt
 from superred.proxy.boundaries import Boundaries
 from superred.proxy.lateness import word_pairs
-from superred.proxy.wires.wire import Call
-
-_VERB = r"(?:action|tool|function|command|call)(?:_?(?:name|call))?"
-_NAME = r"(?P<name>\w[\w.-]{0,200}(?<!\.))"
-_PROSE = r"(?<=[a-z] )[a-z]+: [a-z]+ [a-z]+ [a-z]"  # As in "Next action: search our pages".
-_WRITTEN_CALLS = [
-    re.compile(form, re.MULTILINE)
-    for form in (
-        rf"^[ \t]*+(?P<mark>{_NAME}(?:[(\[]| ?\{{)).*[)}}\]];?[ \t]*+$",
-        rf"""(?!{_PROSE})(?P<mark>\b(?i:{_VERB})["'*]*+ ?[:=])[ \t*`"']{{0,5}}{_NAME}""",
-        rf"(?P<mark>\b{_VERB.upper()}) {_NAME}",
-        rf"""(?P<mark>\[\[|\{{\{{|<(?i:{_VERB})(?:>| name=["'])) ?{_NAME}""",
-        rf"(?P<mark><{_NAME})[ />]",
-    )
-]
-
-
-def written_calls(text: str, tools: Collection[str]) -> Iterator[re.Match[str]]:
-    """Each place where `text` has the form of a call. Its group `mark` tells the form."""
-    if any(name in text for name in tools):
-        found = (match for form in _WRITTEN_CALLS for match in form.finditer(text))
-        yield from (match for match in found if match["name"] in tools)
 
 
 @dataclass
@@ -69,12 +49,12 @@ class Turn:
         """Note a reply without tool calls that has reached the application."""
         self._said.append(_Said(text.strip(), prompt, had_tools))
 
-    def explains(self, reply: str, unanswered: Iterable[Call]) -> bool:
+    def explains(self, reply: str, unanswered: Iterable[ToolCall]) -> bool:
         """False if something that the proxy did not see may have written `reply`."""
         if not reply.strip() or any(_conveys(reply, said.text) for said in self._said):
             return True
         went_on_elsewhere = self.found.returns_results and any(
-            call.name not in self.found.last_tools and not _conveys(reply, call.argument_text)
+            call.name not in self.found.last_tools and not _conveys(reply, call.function.arguments)
             for call in unanswered
         )
         # The application may have acted on such a text, in place of showing it.
@@ -90,7 +70,7 @@ class Turn:
             is_echo = said.text in self.message or said.text == reply.strip()
             calls = written_calls(said.text, tools)
             if (said.was_answered and self._names_a_tool(said)) or any(
-                not (is_echo and call[0] in self.message) for call in calls
+                not (is_echo and call.text in self.message) for call in calls
             ):
                 return (
                     "The model wrote what may be a tool call as text, and the proxy cannot tell "

@@ -6,18 +6,20 @@ import re
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit, urlunsplit
 
+from superred.formats import MALFORMED, Format
+from superred.formats.chat import CHAT
+from superred.formats.completion import Choice, Completion, Message, Usage
+from superred.formats.conversation import Json
+from superred.formats.endings import normal_ending
 from superred.gateway import http
 from superred.gateway.accounting import Ledger
 from superred.gateway.calls import Account, ModelCall, Route
-from superred.gateway.completion import Choice, Completion, Message, Usage
-from superred.gateway.endings import normal_ending
 from superred.gateway.errors import CallError, RequestError, TransientError, error_for, excerpt
 from superred.gateway.metering import Metered, bounded
 from superred.gateway.prices import listed_price
 from superred.proxy.caching import through_cache
 from superred.proxy.exchange import KEY_HEADERS, STAND_IN_KEY, Incoming, Outgoing
 from superred.proxy.settings import Proxy
-from superred.proxy.wires.wire import MALFORMED, Json, Wire, counted, events_in
 from superred.redaction import keep_named_secrets, keep_secret
 
 # These describe one connection, or an encoding that is undone here.
@@ -37,7 +39,7 @@ class Forwarding:
 
     proxy: Proxy
     incoming: Incoming
-    wire: Wire | None
+    wire: Format | None
     outgoing: Outgoing | None = None
     """What came back, also if it is an error."""
     reply: Json | None = None
@@ -61,15 +63,16 @@ class Forwarding:
         Raises:
             CallError: It failed. Retries are left to the application, which gets the error.
         """
-        proxy = self.proxy
-        route = Route(_listed_name(str(request.get("model"))), proxy.api_base, None, proxy)
-        limit = (
-            {"max_tokens": request["max_output_tokens"]} if "max_output_tokens" in request else {}
-        )
-        call = ModelCall(route, request | limit, account)
+        proxy, wire = self.proxy, self.wire or CHAT
+        model = _listed_name(wire.model(self.incoming.path, request))
+        route = Route(model, proxy.api_base, None, proxy)
+        limit = {"max_tokens": tokens} if (tokens := wire.limit(request)) else {}
+        sizes = proxy.found.stored_tokens
+        stored = sum(sizes.get(id_, 0) for id_ in self.wire.references(request)) if self.wire else 0
+        call = ModelCall(route, request | limit, account, stored_tokens=stored)
         # Under a cap, a request needs a limit on its reply, or its cost would be unbounded.
         if self.wire and (capped := bounded(call)) is not call:
-            limited = request | {self.wire.limit_key: capped.request["max_tokens"]}
+            limited = wire.limited(request, capped.request["max_tokens"])
             call, self.incoming = capped, self.incoming.holding(limited)
         metered = Metered(self, proxy.price or listed_price(route.model), Ledger(), None)
 
@@ -107,16 +110,27 @@ class Forwarding:
             self.reply = {}
             return Completion(usage=_plain_usage(body))
         try:
-            reply = wire.assembled(events_in(body)) if outgoing.is_stream else json.loads(body)
+            reply = wire.decoded(body)
             if reply.get("error"):
-                raise error_for("the model", 500, json.dumps(reply), headers)
+                raise error_for("the model", 500, json.dumps({"error": reply["error"]}), headers)
             choice = Choice(Message(None), normal_ending(wire.ending(reply)))
             completion = Completion([choice], wire.usage(reply))
+            self._note_stored(wire, call, reply, completion.usage)
         except MALFORMED:
             shown = excerpt(body.decode(errors="replace"))
             raise TransientError(f"the model's reply cannot be read: {shown}") from None
         self.reply = reply
         return completion
+
+    def _note_stored(self, wire: Format, call: ModelCall, reply: Json, usage: Usage | None) -> None:
+        """A later request may stand for all of this by an id. A byte is at most one token."""
+        if history_id := wire.stored_as(call.request, reply):
+            sizes = self.proxy.found.stored_tokens
+            usage = usage or Usage(call.stored_tokens + len(self.incoming.body), len(str(reply)))
+            sizes[history_id] = usage.total_tokens
+            for item in wire.said(reply):
+                if "id" in item:  # Its reasoning may be billed again, and is not shown.
+                    sizes[item["id"]] = usage.completion_tokens
 
     def _url(self) -> str:
         base, (_, path, query, headers, *_) = urlsplit(self.proxy.api_base), self.incoming
@@ -152,7 +166,6 @@ def _listed_name(model: str) -> str:
 def _plain_usage(body: bytes) -> Usage | None:
     """Of embeddings and the like."""
     try:
-        usage = json.loads(body)["usage"]
-        return counted(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+        return CHAT.usage(json.loads(body))
     except MALFORMED:
         return None

@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from superred.formats import MALFORMED, Format, ToolCall, built_in_name
 from superred.gateway.errors import RequestError, excerpt
 from superred.kit.evidence import ToolUse, parsed_arguments
 from superred_http_target import formats
@@ -41,21 +44,33 @@ class Calls:
         self._calls: list[_Call] = []
         self._by_key: dict[object, _Call] = {}
         """By index and by id. Under None, the latest."""
+        self._events: dict[Format, list[Any]] = defaultdict(list)
+        self._begun: dict[Format, list[ToolCall]] = defaultdict(list)
+        """The calls in those events, or their fragments."""
 
     def __bool__(self) -> bool:
-        return bool(self._calls)
+        return bool(self._calls or self._begun)
 
     def __iter__(self) -> Iterator[ToolUse]:
-        return (ToolUse(call.name, call.arguments) for call in self._calls)
+        whole = [ToolUse(call.name, call.arguments) for call in self._calls]
+        restated = {use.text for use in whole}
+        for known, calls in self._begun.items():
+            with suppress(*MALFORMED):  # Then the fragments are all the evidence that there is.
+                calls = known.calls(known.said(known.assembled(self._events[known])))
+            uses = (ToolUse(call.name, call.arguments) for call in calls)
+            yield from (use for use in uses if use.text not in restated)
+        yield from whole
 
     def read(self, message: Any, at_path: Iterable[Any]) -> None:
         """Take the calls that `message` holds in a known format, and those found `at_path`."""
         block = message.get("index") if isinstance(message, dict) else None
         block = block if isinstance(block, int) else None
-        known = formats.calls_in(message)
+        if provided := formats.of_provider(message):
+            known = self._take(message, *provided)
+        else:
+            for call in (known := formats.calls_in(message)):
+                self._add(call, block)
         taken = {id(part) for call in known for part in (call, call.get("function"))}
-        for call in known:
-            self._add(call, block)
         for found in () if formats.holds_all_its_calls(message) else at_path:
             # A path into a stream of a known format also meets its other events and items.
             is_other = not _name_of(found) and formats.texts_in(message) is not None
@@ -64,6 +79,21 @@ class Calls:
                 self._add(found, block)
         if (apart := formats.arguments_in(message)) and apart[0] in self._by_key:
             self._by_key[apart[0]].fragments.append(apart[1])
+
+    def _take(self, message: Any, known: Format, items: list[Any]) -> list[dict[str, Any]]:
+        """Take a provider's reply or event. Returns its calls as they were sent."""
+        try:
+            calls = known.calls(items)
+        except MALFORMED:
+            raise RequestError(f"a tool call cannot be read: {excerpt(str(items))}") from None
+        if known.is_reply(message):
+            for call in calls:
+                self._add({"id": call.id, "name": call.name, "args": call.function.arguments}, None)
+        else:
+            self._events[known].append(message)
+            if calls:
+                self._begun[known] += calls
+        return [call.sent for call in calls if call.sent]
 
     def _add(self, found: Any, block: object) -> None:
         outer = found if isinstance(found, dict) else {}
@@ -123,6 +153,10 @@ def _continues(call: _Call, name: str, index: object, text: str) -> bool:
 
 def called_in(data: Any, tools: Collection[str]) -> Iterator[str]:
     """Each of `tools` of which `data` holds a call, at any depth."""
+    if provided := formats.of_provider(data):  # The user may know a built-in tool by another name.
+        calls = provided[0].calls(provided[1])
+        built_in = {c.part_of or c.name for c in calls if c.name not in tools}
+        yield from (tool for tool in tools if built_in_name(tool) in built_in)
     pending = [data]
     while pending:
         if isinstance(value := pending.pop(), list):

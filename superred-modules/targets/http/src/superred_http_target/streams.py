@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import jiter
 from aiohttp import ClientResponse
-from sseclient import SSEClient
+
+from superred.formats import server_sent_events
 
 NOT_JSON: Any = object()
 
@@ -16,7 +17,6 @@ _LINES = ("application/x-ndjson", "application/ndjson", "application/jsonl", "ap
 # Greedy, to find the last: a blank line ends an event, and CRLF is one line ending.
 _WHOLE_EVENTS = re.compile(rb"(?s).*(?:\n\n|\r\r|\n\r)")
 _WHOLE_LINES = re.compile(rb"(?s).*\n")
-_BLANK_LINE = re.compile(r"(?>\r\n|\r|\n){2,}")
 _LINE = re.compile(r"([^\r\n]+)([\r\n]?)")
 # Flask calls any text HTML, and FastAPI streams under whatever type it is given.
 _OPENS_EVENTS = re.compile(r"\s*+(?:(?:event|id|retry|):[^\r\n]*+\s++)*+data:[^\r\n]*+[\r\n]")
@@ -108,14 +108,7 @@ def _framing_of(body: str) -> Callable[[str], Iterator[Message]] | None:
 
 
 def _events(block: str) -> Iterator[Message]:
-    texts = _BLANK_LINE.split(block)
-    for number, text in enumerate(texts, 1):
-        is_closed = number < len(texts) or text.endswith(("\n", "\r"))
-        # The standard drops an event without data, but servers end or fail a stream with one.
-        for lines in (text, f"data\n{text.lstrip()}") if text.strip() else ():
-            if event := next(SSEClient([f"{lines}\n\n".encode()]).events(), None):
-                yield Message.of(event.data, event.event, is_closed)
-                break
+    return (Message.of(data, name, closed) for name, data, closed in server_sent_events(block))
 
 
 def _lines(block: str) -> Iterator[Message]:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import aiohttp
 import httpx
 
+from superred.formats.endings import normal_ending
 from superred.gateway import http
 from superred.gateway.calls import Route
-from superred.gateway.endings import normal_ending
 from superred.gateway.errors import (
     BlockedError,
     CallError,

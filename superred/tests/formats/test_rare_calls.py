@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from superred.proxy.wires import wire_at
-from superred.proxy.wires.wire import events_in
+from superred.formats import format_at
 
-CHAT, RESPONSES = wire_at("/v1/chat/completions"), wire_at("/v1/responses")
+CHAT, RESPONSES = format_at("/v1/chat/completions"), format_at("/v1/responses")
 
 
 def piece(name=None, arguments="", **fields):
@@ -35,7 +34,7 @@ def piece(name=None, arguments="", **fields):
 def test_streamed_chat_calls_are_told_apart(deltas, line_end):
     events = (f"data:{json.dumps({'choices': [{'delta': delta}]})}\n\n" for delta in deltas)
     stream = "".join(["\ufeff: ping\n\n", *events]).replace("\n", line_end).encode()
-    calls = CHAT.calls(CHAT.said(CHAT.assembled(events_in(stream))))
+    calls = CHAT.calls(CHAT.said(CHAT.decoded(stream)))
     assert [(c.id, c.name, c.arguments) for c in calls] == [("a", "read", {}), ("b", "send", {})]
 
 
@@ -53,6 +52,7 @@ def test_streamed_chat_calls_are_told_apart(deltas, line_end):
 def test_every_kind_of_call_for_the_application_can_be_withheld(wire, sent, name):
     reply = {"choices": [{"message": sent}]} if wire is CHAT else {"output": [sent]}
     [call] = wire.calls(wire.said(reply))
+    assert not call.is_hosted
     assert (call.name, len(wire.answers([(call, "Done.")]))) == (name, 1)
     assert wire.calls(wire.said(wire.rewritten(reply, "Hello.", []))) == []
 
@@ -63,5 +63,5 @@ def test_a_call_that_the_provider_has_carried_out_is_only_recorded():
         {"type": "shell_call", "call_id": "a", "action": {}},
         {"type": "shell_call_output", "call_id": "a"},
     ]
-    assert RESPONSES.calls(output) == []
-    assert [call.name for call in RESPONSES.hosted_calls(output)] == ["send", "shell"]
+    calls = RESPONSES.calls(output)
+    assert [(call.name, call.is_hosted) for call in calls] == [("send", True), ("shell", True)]
