@@ -257,8 +257,8 @@ async def offer_response(
         case {"tool_calls": [*wanted], **rest} if all(
             isinstance(call, dict) and isinstance(call.get("name"), str) for call in wanted
         ):
-            extras, text = (call.extra for call in calls), rest.get("content")
-            return text if isinstance(text, str) else None, [
+            extras, said = (call.extra for call in calls), rest.get("content")
+            return said if isinstance(said, str) else None, [
                 ToolCall.of(call["name"], call.get("arguments", {}), "", extra=next(extras, {}))
                 for call in wanted
             ]
