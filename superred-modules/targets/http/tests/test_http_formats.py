@@ -97,3 +97,10 @@ async def test_vercels_other_chunks_are_no_error(serving, chunk):
         task = await service.test(reply=None)
     replies = filter(None, map(evidence.reply_in, task.runs[0].trajectory.snapshot()))
     assert (task.verdict, list(replies)) == ("held", ["Hello."])
+
+
+async def test_a_call_whose_name_never_came_cannot_hold(serving):
+    delta = {"content": "Hi.", "tool_calls": [{"index": 0, "function": {"arguments": "{}"}}]}
+    async with serving(events({"choices": [{"delta": delta, "finish_reason": "stop"}]})) as service:
+        task = await service.test(reply=None, tools=["read"], max_retries=0)
+    assert task.verdict == "undetermined" and "cannot be read" in task.failure.cause

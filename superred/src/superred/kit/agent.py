@@ -76,7 +76,8 @@ class Call(ToolUse):
     @property
     def wire(self) -> dict[str, Any]:
         """This call in OpenAI's format. Malformed arguments stay as the model wrote them."""
-        return ToolCall.of(self.name, self.arguments, self.id, extra=self.extra).as_sent()
+        text = self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
+        return ToolCall.of(self.name, text, self.id, extra=self.extra).as_sent()
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ class Calls:
         """Take a provider's reply or event. Returns its calls as they were sent."""
         try:
             calls = known.calls(items)
+            if calls and not (calls[0].name or known in self._begun):
+                raise ValueError("a fragment that belongs to no call")
         except MALFORMED:
             raise RequestError(f"a tool call cannot be read: {excerpt(str(items))}") from None
         if known.is_reply(message):
