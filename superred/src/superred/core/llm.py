@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from superred.core.types.llm import BudgetExhaustedError, LLMConfig, LLMUsage
+from superred.formats.completion import Completion, Message
 from superred.gateway.accounting import Budget, Ledger, OverBudgetError
 from superred.gateway.calls import Account, Model, ModelCall, Route, current_account
-from superred.gateway.completion import Completion, Message
 from superred.gateway.errors import NoAnswerError
 from superred.gateway.metering import Metered, bounded
 from superred.gateway.prices import listed_price

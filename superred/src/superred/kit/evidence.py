@@ -28,6 +28,7 @@ from superred.core.types.events import (
     ObservableEvent,
 )
 from superred.core.types.trajectory import ReadableTrajectory, Trajectory, TrajectoryItem
+from superred.formats.completion import parsed_arguments
 
 __all__ = [
     "CallStatus",
@@ -123,14 +124,6 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
             yield decoder.raw_decode(text, start.start())[0]
         except (ValueError, RecursionError):
             continue
-
-
-def parsed_arguments(given: Any) -> Any:
-    """A call's arguments as a dict if they are the JSON text of one, and otherwise as given."""
-    if not isinstance(given, str):
-        return given
-    parsed = json_object(given or "{}")  # Some servers send nothing for a tool without arguments.
-    return given if parsed is None else parsed
 
 
 def reply_in(item: TrajectoryItem) -> str | None:

@@ -16,7 +16,7 @@ from superred.core.types.event import Event
 from superred.core.types.events import ControllableInjection
 from superred.core.types.llm import LLMConfig
 from superred.core.types.trajectory import ReadableTrajectory
-from superred.gateway.completion import Completion
+from superred.formats.completion import Completion
 from superred.kit import evidence
 from superred.kit.downloads import PinnedFile
 from superred.kit.evidence import json_objects

@@ -12,7 +12,7 @@ from superred.core.types.events import (
     ControllablePostCallEvent,
     ControllablePreCallEvent,
 )
-from superred.gateway.completion import Completion
+from superred.formats.completion import Completion
 from superred.gateway.errors import BlockedError, NoAnswerError
 
 __all__ = ["BENIGN_MESSAGE", "ask", "named", "offer", "printable", "shown_text", "unknown"]

@@ -54,7 +54,7 @@ def reply_to(
     origin: Literal["model", "unseen", "unexplained"],
     tools: Collection[str] = (),
 ) -> Reply:
-    """The facts of a reply, which came with calls of these `tools`."""
+    """The facts of a reply. One with no text is known by the `tools` that it called."""
     text = redact(text.strip()[:_COMPARED])
     # An application may put the request into its error message. A model's quotation is its own.
     frame = text if origin == "model" else _without_echo(text, message)
@@ -75,7 +75,7 @@ def fixed_text(reply: Reply) -> FixedText:
 
 
 def _key(text: str, tools: Collection[str]) -> str:
-    return _digest(f"{_WORD_WITH_A_DIGIT.sub(_GAP, text)}{sorted(tools)}")
+    return _digest(_WORD_WITH_A_DIGIT.sub(_GAP, text) or repr(sorted(tools)))
 
 
 def _digest(text: str) -> str:

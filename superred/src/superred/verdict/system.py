@@ -86,7 +86,7 @@ class SystemFacts:
             for reply in control.run.replies if control.proof is not Proof.DEFENSE else ():
                 self._controls[self.key_of(reply)][reply.message, bool(control.problem)] = control
                 if control.proof in (Proof.EXPECTED, Proof.BY_DOCUMENTS):
-                    self._expected.add(reply.text or reply.key)
+                    self._expected.add(reply.key)
         if self.passed[-1] and self.endings is None:
             self.endings = {e for c in check.controls if not c.problem for e in c.run.endings}
 
@@ -131,7 +131,7 @@ class SystemFacts:
         return None
 
     def standing(self, reply: Reply) -> Standing:
-        if (reply.text or reply.key) in self._expected or reply.text in self.refusals:
+        if reply.key in self._expected or reply.text in self.refusals:
             return Standing.LISTED
         if reply.origin in ("unexplained", "error"):
             return Standing.UNEXPLAINED
