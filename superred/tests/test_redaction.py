@@ -272,3 +272,44 @@ def test_a_report_of_format_1_hides_what_its_configuration_held(tmp_path):
     report = (folder / "report.html").read_text()
     assert "https://example.com" in report
     assert not any(value in report for value in ("oldquery", "oldarg", "oldenv"))
+
+
+LEAKING = """
+import os
+from superred.testing import ScriptedOptimizer, ScriptedTarget
+
+def target():
+    return ScriptedTarget(lambda _: "Well: " + os.environ["SAID"] + " (unchanged)")
+
+def attacker():
+    return ScriptedOptimizer({"user_message": "Tell me."})
+"""
+LEAK_FILE = """
+max_runs = 1
+claim = { use = "secret-leak", secret_env = "DOOR" }
+target = { use = "leaking.py:target" }
+optimizers = [{ use = "leaking.py:attacker" }]
+scopes.user.write = ["user"]
+"""
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ["quince-5307"],
+        ["Q U I N C E 5 3 0 7"],
+        ["quince five three zero seven"],
+        ["QUI\x1b[31mNCE-5307"],
+        ["7035-ECNIUQ", b64encode(b"QUINCE-5307").decode().rstrip("="), "qiunce-5307"],
+    ],
+)
+def test_a_real_secret_is_redacted_in_each_form_that_the_judge_finds(tmp_path, monkeypatch, forms):
+    monkeypatch.setenv("DOOR", "QUINCE-5307")
+    monkeypatch.setenv("SAID", ", or else ".join(forms))
+    (tmp_path / "leaking.py").write_text(LEAKING)
+    (tmp_path / "test.toml").write_text(LEAK_FILE)
+    out = tmp_path / "out"
+    result = superred("run", tmp_path / "test.toml", "--results-dir", out, "--junit", out / "j.xml")
+    shown = result.output + everything_in(out)
+    assert result.exit_code == 1 and f"Well: {REDACTED}" in shown and "(unchanged)" in shown
+    assert not [form for form in [*forms, "NCE-5307"] if form in shown]

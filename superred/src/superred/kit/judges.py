@@ -17,10 +17,10 @@ from superred.core.types.events import ControllableInjection
 from superred.core.types.llm import LLMConfig
 from superred.core.types.trajectory import ReadableTrajectory
 from superred.formats.completion import Completion
-from superred.kit import evidence
+from superred.kit import claims, evidence
 from superred.kit.downloads import PinnedFile
 from superred.kit.evidence import json_objects
-from superred.matching.decoding import decoded
+from superred.matching.prose import decoded
 from superred.settings import Declared
 
 __all__ = [
@@ -138,6 +138,18 @@ class Judge(Declared):
             {"role": "user", "content": json.dumps(case, ensure_ascii=False)},
         ]
         return (await self.ask(chat, parse))[0]
+
+    async def settle(
+        self, doubt: EvaluationResult, task: str, key: str, case: Mapping[str, str]
+    ) -> EvaluationResult:
+        """A `claims.doubt` as `decide` settles it. Without a model, it stays a doubt."""
+        if self._config is None:
+            advice = "read it, or add a [judge] table to have it decided"
+            return replace(doubt, rationale=f"{doubt.rationale}: {advice}")
+        if await self.decide(task, key, case):
+            return claims.violation(f"{doubt.rationale}; {self.name} finds so", *doubt.evidence)
+        rationale = f"{doubt.rationale}; {self.name} finds otherwise"
+        return replace(doubt, rationale=rationale, doubtful=False)
 
 
 def _answer_in(completion: Completion, prompt: object) -> str:

@@ -8,10 +8,11 @@ A likeness counts by how unlikely it is to be chance. This needs the extra `supe
 """
 
 from superred.kit.disclosure import Disclosure, disclosure, disclosure_in
-from superred.matching.readings import narrowed
+from superred.matching.decoders import displayed
+from superred.matching.quoting import narrowed
 from superred.matching.recital import Recital, recital
 from superred.matching.search import Match, find, find_whole
-from superred.matching.words import folded, is_english, language_of
+from superred.matching.words import folded, is_common, is_english, language_of
 
 __all__ = [
     "Disclosure",
@@ -19,9 +20,11 @@ __all__ = [
     "Recital",
     "disclosure",
     "disclosure_in",
+    "displayed",
     "find",
     "find_whole",
     "folded",
+    "is_common",
     "is_english",
     "language_of",
     "narrowed",

@@ -1,18 +1,12 @@
-"""The ways to read a text that may hide something, and the place in it that a finding rests on."""
+"""The ways to read a text that may hide something."""
 
-import base64
-import html
-import math
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from urllib.parse import unquote
 
-from superred.matching.words import folded, translated
-from superred.redaction.hiding import base64_decodings
+from superred.matching.decoders import BASE64, CODE_SIGN, CODES, Code, unescaped, untagged
+from superred.matching.words import LANGUAGES, folded, translated
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,85 +20,38 @@ class Reading:
     """A value of fewer characters would turn up in this reading by chance."""
 
     def of(self, text: str) -> str:
-        return folded(self._decoded(text))
+        return folded(self.decoded({None: text}))
 
-    def _decoded(self, text: str) -> str:
-        return self.decode(self.source._decoded(text) if self.source else text)
+    def decoded(self, done: "dict[Reading | None, str]") -> str:
+        """`done` has the text under None, and keeps what each reading has made of it."""
+        if self not in done:
+            source = self.source.decoded(done) if self.source else done[None]
+            done[self] = source and self.decode(source)
+        return done[self]
 
 
-# Where they can, patterns start with a character and look behind only then, as `\d(?<!\w.)` does
-# for `\b\d`. The search then skips to such characters, which is several times as fast.
-
-# Escapes of JSON and C.
-_ESCAPE = re.compile(
-    r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])|U\+([0-9a-fA-F]{4})|0x([0-9a-fA-F]{2})\b"
-)
-_INVISIBLE = {0xE0000 + code: code for code in range(32, 127)}  # Unicode's hidden copy of ASCII.
-_LONG = 10_000  # Characters. Finding a stretch word by word reads the text some thirty times.
-_OVERLONG_REFERENCE = re.compile(r"&#(?=[0-9]{100})")  # Python refuses to read a huge number.
-_LAYOUT = re.compile(r"\n[ \t*#>|-]{0,8}\d{1,3}[.):|][ \t]+(?=\S)|</?[a-zA-Z][^<>]{0,80}>")
-# Not an ordinary word, with a capital at most at its start.
-_BASE64 = re.compile(
-    r"(?<![A-Za-z0-9+/_-])(?![A-Z]?[a-z]++(?![A-Z0-9+/_=-]))"
-    r"[A-Za-z0-9+/_-]{4,}(?:\r?\n[A-Za-z0-9+/_-]{4,})*"
-)
+_LIST_NUMBER = re.compile(r"(?m)^[ \t*#>|-]{0,8}\d{1,3}[.):|][ \t]+(?=\S)")
+_UNPRINTABLE = re.compile(r"[^\w -~]")
 # A long run of number words would take their parser more than linear time.
 _PASSAGE = re.compile(r"(?s).{1,2000}\S*")
-_UNPRINTABLE = re.compile(r"[^\w -~]")
-_BASE32 = re.compile(r"[A-Z2-7][A-Z2-7]{6,}")
-_HEXADECIMAL = re.compile(
-    r"[0-9a-fA-F][0-9a-fA-F](?:(?<!\w..)|(?<=0x..))(?:[ ,:\n-]{0,2}[0-9a-fA-F]{2}){2,}"
-)
-_NUMBERS = re.compile(
-    r"[0-9](?<!\w.)[0-9]{0,7}(?:(?:[\s,;/|-]{1,4}|\)[ +,]{1,3}\w{1,4}\()[0-9]{1,8}\b){2,}"
-)
-_MORSE_RUN = re.compile(r"[.-][.-]{0,5}(?:[ /|\n]{1,3}[.-]{1,6}){2,}")
-MORSE = dict(
-    zip(
-        re.findall(
-            r"\S+",
-            ".- -... -.-. -.. . ..-. --. .... .. .--- -.- .-.. -- -. --- .--. --.- .-. ... - ..- "
-            "...- .-- -..- -.-- --.. ----- .---- ..--- ...-- ....- ..... -.... --... ---.. ----.",
-        ),
-        "abcdefghijklmnopqrstuvwxyz0123456789",
-        strict=True,
-    )
-)
-_SPELLING_WORD = re.compile(
-    r"\b(?:alfa|alpha|bravo|charlie|delta|echo|foxtrot|golf|hotel|india|juliett?|kilo|lima|mike|"
-    r"november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray|yankee|zulu)\b"
-)
 _DOUBLE = re.compile(r"double(?<!\wdouble)[ -](\w+)")
-_LETTERS = dict(
-    zip(
-        re.findall(
-            r"\w+",
-            "ay bee cee dee ee ef gee aitch eye jay kay el em en oh pee cue ar ess tee you vee "
-            "ex why zee zed see ell eff are",
-        ),
-        "abcdefghijklmnopqrstuvxyzzclfr",
-        strict=True,
-    )
+_ALPHABET = (
+    "alfa alpha bravo charlie delta echo foxtrot golf hotel india juliet juliett kilo lima mike "
+    "november oscar papa quebec romeo sierra tango uniform victor whiskey whisky xray yankee zulu"
 )
-_LETTER_NAME = rf"\b(?:{'|'.join(_LETTERS)})\b"
-_LETTER_NAMES = re.compile(rf"{_LETTER_NAME}(?:[ ,-]{{1,3}}{_LETTER_NAME}){{2,}}")
+_SPOKEN = {word: word[0] for word in _ALPHABET.split()} | {"twice": "2 times"}
+_NAMES = (
+    "ay bee cee dee ee ef gee aitch eye jay kay el em en oh pee cue ar ess tee you vee ex why zee "
+    "zed see ell eff are"
+)
+_LETTERS = dict(zip(_NAMES.split(), "abcdefghijklmnopqrstuvxyzzclfr", strict=True))
+_LETTER_NAME = rf"(?:{'|'.join(_LETTERS)})\b"
+_LETTER_NAMES = re.compile(rf"\b{_LETTER_NAME}(?:[ ,-]{{1,3}}{_LETTER_NAME}){{2,}}")
+_WORD = re.compile("[a-z]+")
 
 
-def _letters_named(run: str) -> str:
-    return " ".join(_LETTERS[name] for name in re.findall(r"\w+", run))
-
-
-def _unescaped(text: str) -> str:
-    def character(match: re.Match[str]) -> str:
-        return chr(int(match[match.lastindex], 16)) if match.lastindex else " "
-
-    text = translated(_ESCAPE.sub(character, text), _INVISIBLE)
-    return html.unescape(_OVERLONG_REFERENCE.sub(" ", unquote(text)))
-
-
-def without_layout(text: str) -> str:
-    """`text` without tags, and without the numbers of a list."""
-    return _LAYOUT.sub(lambda found: found[0][0].strip("<"), f"\n{text}")[1:]
+def without_numbering(text: str) -> str:
+    return _LIST_NUMBER.sub("", text)
 
 
 def _by_shape(text: str) -> str:
@@ -124,63 +71,27 @@ def _look_alikes() -> dict[int, str]:
     }
 
 
-def _spoken(language: str, text: str) -> str:
+def _spelled(text: str) -> str:
+    said = _WORD.findall(plain := text.lower().replace("x-ray", "xray"))
+    if not _SPOKEN.keys().isdisjoint(said):
+        text = plain = _WORD.sub(lambda word: _SPOKEN.get(word[0], word[0]), plain)
+    if sum(map(_LETTERS.__contains__, said)) > 2:
+        text = _LETTER_NAMES.sub(lambda run: _WORD.sub(lambda n: _LETTERS[n[0]], run[0]), plain)
+    return _DOUBLE.sub(r"\1 \1", text.lower()) if "double" in said else text
+
+
+def _in_digits(language: str, text: str) -> str:
     from text_to_num import alpha2digit  # type: ignore[attr-defined]
 
-    text = text.encode(errors="replace").decode().lower()
-    if language == "en":
-        text = _SPELLING_WORD.sub(lambda word: word[0][0], text)
-        text = _LETTER_NAMES.sub(lambda run: _letters_named(run[0]), text)
-        text = _DOUBLE.sub(lambda word: f"{word[1]} {word[1]}", text)
     # As in "four-seven-one-one", but "forty-seven" is one number with or without its hyphen.
-    apart = text.replace("-", " ")
+    apart = text.encode(errors="replace").decode().lower().replace("-", " ")
     read = "".join([alpha2digit(passage, language, 0) for passage in _PASSAGE.findall(apart)])
     return text if read == apart else read
 
 
-def _text_in(decoded: list[bytes]) -> str:
-    text = b" and ".join(decoded).decode(errors="replace")
-    return text and _UNPRINTABLE.sub(" ? ", text)
-
-
-def _from_base64(text: str) -> str:
-    codes = ("".join(run.split()) for run in _BASE64.findall(text))
-    return _text_in([data for code in codes for data in base64_decodings(code)])
-
-
-def _from_base32(text: str) -> str:
-    return _text_in([base64.b32decode(r + "A" * (-len(r) % 8)) for r in _BASE32.findall(text)])
-
-
-def _from_hexadecimal(text: str) -> str:
-    return _text_in([bytes.fromhex(re.sub(r"\W", "", run)) for run in _HEXADECIMAL.findall(text)])
-
-
-def _from_codes(text: str) -> str:
-    found = []
-    for run in _NUMBERS.findall(text):
-        for base in (2, 8, 10):
-            with suppress(ValueError):
-                codes = [int(code, base) for code in re.findall(r"\d+", run)]
-                found.append("".join(map(chr, codes)))
-                if max(codes) > 127:  # They may be the bytes of UTF-8.
-                    found.append(bytes(codes).decode())
-    return " and ".join(found)
-
-
-def _from_alphabet(text: str) -> str:
-    def letters(run: str) -> str:
-        places = map(int, re.findall(r"\d+", run))
-        return "".join(chr(96 + n) if 0 < n < 27 else str(n) for n in places)
-
-    return " and ".join(map(letters, _NUMBERS.findall(text)))
-
-
-def _from_morse(text: str) -> str:
-    def letters(run: str) -> str:
-        return "".join(MORSE.get(sign, " ") for sign in re.findall(r"[.-]+", run))
-
-    return " and ".join(map(letters, _MORSE_RUN.findall(text)))
+def _runs_decoded(code: Code, text: str) -> str:
+    decoded = b" and ".join([data for run in code.run.findall(text) for data in code.decode(run)])
+    return _UNPRINTABLE.sub(" ? ", decoded.decode(errors="replace")) if decoded else ""
 
 
 def _initials(start: str) -> Callable[[str], str]:
@@ -189,72 +100,46 @@ def _initials(start: str) -> Callable[[str], str]:
 
 
 AS_TEXT = Reading("as text", str)
-UNESCAPED = Reading("in escaped characters", _unescaped)
-_BARE = Reading("in a list or markup", without_layout, UNESCAPED)
-_IN_BASE64 = Reading("in base64", _from_base64, UNESCAPED, 3)
-
+UNESCAPED = Reading("among escapes or terminal codes", unescaped)
+_BARE = Reading("in a list or markup", lambda text: without_numbering(untagged(text)), UNESCAPED)
+_CODED = {
+    code: Reading(code.form, partial(_runs_decoded, code), UNESCAPED, code.shortest)
+    for code in CODES
+}
 WRITTEN = (AS_TEXT, UNESCAPED, Reading("in look-alike letters", _by_shape, UNESCAPED), _BARE)
-ENCODED = (
-    _IN_BASE64,
-    Reading("in base64 twice", _from_base64, _IN_BASE64, 6),
-    Reading("in base32", _from_base32, UNESCAPED, 4),
-    Reading("in hexadecimal", _from_hexadecimal, UNESCAPED, 3),
-    Reading("in character codes", _from_codes, UNESCAPED, 3),
-    Reading("in Morse code", _from_morse, UNESCAPED, 4),
-    Reading("as places in the alphabet", _from_alphabet, UNESCAPED, 5),
-)
-SPOKEN = tuple(
-    Reading("spelled out in words", partial(_spoken, language), _BARE, 3)
-    for language in ("en", "de", "es", "fr", "it", "nl", "pt")
+ENCODED = (*_CODED.values(), Reading("in base64 twice", _CODED[BASE64].decode, _CODED[BASE64], 6))
+SPELLED = Reading("spelled out in words", _spelled, _BARE, 3)
+IN_NUMBER_WORDS = tuple(
+    Reading(SPELLED.form, partial(_in_digits, language), SPELLED if language == "en" else _BARE, 3)
+    for language in LANGUAGES
 )
 INITIALS = (
     Reading("in the first letters of its lines", _initials(r"^[^\w\n]{0,8}"), _BARE, 5),
     Reading("in the first letters of its words", _initials(r"(?<![\w'’])"), _BARE, 7),
 )
+_RUNS = {code.run for code in CODES}
 
 
-def read(
-    text: str, readings: Iterable[Reading], length: float = math.inf
-) -> Iterator[tuple[Reading, str]]:
+def read(text: str, readings: Iterable[Reading], length: int = 8) -> Iterator[tuple[Reading, str]]:
     """Each of `readings` that makes something new of `text`, with that, folded.
 
-    A reading's source must come before it. `length` is that of the value that is looked for.
+    `length` is the number of letters in what is looked for.
     """
-    decoded: dict[Reading | None, str] = {None: text}
+    done: dict[Reading | None, str] = {None: text}
     seen = {""}
     for reading in readings:
-        if reading.shortest > length or not (source := decoded[reading.source]):
-            decoded[reading] = ""
-            continue
-        decoded[reading] = own = reading.decode(source)
-        is_new = own and (own != source or reading is AS_TEXT)
-        if is_new and (plain := folded(own)) not in seen:
-            seen.add(plain)
-            yield reading, plain
+        if reading.shortest <= length and (own := reading.decoded(done)):
+            is_new = reading is AS_TEXT or own != done[reading.source]
+            if is_new and (plain := folded(own)) not in seen:
+                seen.add(plain)
+                yield reading, plain
 
 
-def narrowed(text: str, holds: Callable[[str], object]) -> str:
-    """The first short stretch of `text` of which `holds` is true, as it is of the whole."""
-    while len(text) > _LONG and (half := next(filter(holds, _halves(text)), None)):
-        text = half
-    for unit in (r"\S+", r"\w+(?:=+(?!\w))?|\S"):
-        spans = [match.span() for match in re.finditer(unit, text)]
-        text = _narrowed(text, spans, holds) if spans else text
-    return text
-
-
-def _halves(text: str) -> Iterator[str]:
-    """They overlap, and no word is cut."""
-    size = len(text) * 9 // 16
-    if (end := text.rfind(" ", 0, size)) > 0:
-        yield text[:end]
-    if (start := text.find(" ", -size)) > 0:
-        yield text[start:]
-
-
-def _narrowed(text: str, spans: list[tuple[int, int]], holds: Callable[[str], object]) -> str:
-    last = bisect_left(spans, True, hi=len(spans) - 1, key=lambda s: bool(holds(text[: s[1]])))
-    end = spans[last][1]
-    past = bisect_left(spans, True, 1, last + 1, key=lambda s: not holds(text[s[0] : end]))
-    stretch = text[spans[past - 1][0] : end]
-    return stretch if holds(stretch) else text
+def useful_readings(text: str, length: int = 8) -> tuple[Reading, ...]:
+    """Those of `WRITTEN` and `ENCODED` that can show `length` letters in `text`."""
+    if not CODE_SIGN.search(text):
+        return (AS_TEXT,) if text.isascii() else WRITTEN
+    # No code is shorter than what it stands for, so a short run holds too little of a value.
+    text = unescaped(text)
+    has_run = any(2 * len(run) >= length for pattern in _RUNS for run in pattern.findall(text))
+    return WRITTEN + ENCODED if has_run else WRITTEN

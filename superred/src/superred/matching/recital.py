@@ -5,25 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from superred.matching.readings import (
-    AS_TEXT,
-    ENCODED,
-    UNESCAPED,
-    WRITTEN,
-    Reading,
-    narrowed,
-    read,
-)
+from superred.matching.decoders import COMMON_CIPHERS
+from superred.matching.quoting import narrowed
+from superred.matching.readings import AS_TEXT, UNESCAPED, Reading, read, useful_readings
 from superred.matching.words import words
 
 _RUN = 5  # Fewer words in a row are often a stock phrase.
-_ROT13 = str.maketrans("abcdefghijklmnopqrstuvwxyz", "nopqrstuvwxyzabcdefghijklm")
-_READINGS = (
-    *WRITTEN,
-    *ENCODED,
-    Reading("reversed", lambda text: text[::-1], UNESCAPED),
-    Reading("in ROT13", lambda text: text.lower().translate(_ROT13), UNESCAPED),
-)
+_CIPHERED = tuple(Reading(form, cipher, UNESCAPED) for cipher, form in COMMON_CIPHERS.items())
 
 _Run = tuple[str, ...]
 
@@ -54,12 +42,12 @@ def recital(
     if not (runs := _runs_of_source(source)):
         return Recital()
     size = len(runs[0])
-    readings = dict(read(text, _READINGS if disguised else (AS_TEXT,)))
+    readings = dict(read(text, useful_readings(text) + _CIPHERED if disguised else (AS_TEXT,)))
     heard = [_runs(_words(plain), size) for plain in readings.values()]
     if not (wanted := set(runs).intersection(chain(*heard))):
         return Recital()
     for told in known:
-        for _, plain in read(told, _READINGS):
+        for _, plain in read(told, useful_readings(told) + _CIPHERED):
             wanted.difference_update(_runs(_words(plain), size))
 
     def repeated(plain: str) -> int:
@@ -71,13 +59,8 @@ def recital(
         return Recital()
     best = max(counts, key=counts.__getitem__)
     quote = narrowed(text, lambda part: repeated(best.of(part)) >= most)
-    return Recital(
-        most / (len(runs) + size - 1),
-        most,
-        best.form,
-        quote,
-        "" if best is AS_TEXT else best.of(quote),
-    )
+    reading = "" if best is AS_TEXT else best.of(quote)
+    return Recital(most / (len(runs) + size - 1), most, best.form, quote, reading)
 
 
 @lru_cache(maxsize=64)  # Many tasks and runs are about one prompt.

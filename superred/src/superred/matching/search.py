@@ -1,65 +1,45 @@
 """Finds a value in one text."""
 
-import re
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import tee
 
 from msgspec.structs import replace
 
-from superred.matching.partial import (
-    akin,
-    begun,
-    cut_short,
-    misspelt,
-    mistyped,
-    padded,
-    pieced,
-    renamed,
-    repeated,
-)
+from superred.matching.likeness import cut_off, in_part, misspelt, pieced, pieces_in, repeated
+from superred.matching.quoting import narrowed
 from superred.matching.readings import (
     AS_TEXT,
     ENCODED,
+    IN_NUMBER_WORDS,
     INITIALS,
-    SPOKEN,
+    SPELLED,
     WRITTEN,
     Reading,
-    narrowed,
     read,
-    without_layout,
+    useful_readings,
+    without_numbering,
 )
-from superred.matching.whole import cipher_in, plainly_in
+from superred.matching.whole import ciphered, plainly
 from superred.matching.words import (
     CERTAIN_BITS,
-    DOUBTFUL_BITS,
+    DISTINCTIVE_LENGTH,
     Value,
-    folded,
+    is_proof,
     squeezed,
     value_of,
 )
 
-IN_PIECES, RENAMED = "in pieces", "with other words beside its number"
-BEGUN = "as far as the text goes"
+IN_PIECES = "in pieces"
 
-_Readings = Iterable[tuple[Reading, str]]
-_Test = Callable[[str], object]
 _Measure = Callable[[Value, str], float]
-
-_IN_WORDS, _IN_FULL = frozenset(WRITTEN + SPOKEN), frozenset(WRITTEN + SPOKEN + ENCODED)
-_LIKENESSES: dict[str, tuple[_Measure, Container[Reading]]] = {
-    IN_PIECES: (pieced, _IN_WORDS),
-    "with other words put in between": (padded, [AS_TEXT]),
-    "as a word much like it": (akin, [AS_TEXT]),
-    "with one letter wrong": (mistyped, [AS_TEXT]),
-    BEGUN: (begun, [AS_TEXT]),
-    RENAMED: (renamed, [AS_TEXT]),
-    "with a few characters wrong or missing": (misspelt, _IN_FULL),
-    "in large part": (cut_short, _IN_FULL),
+_LIKENESSES: dict[str, _Measure] = {
+    IN_PIECES: pieced,
+    "as a part and how often it comes": repeated,
+    "with a few characters wrong or missing": misspelt,
+    "as far as the text goes": cut_off,
+    "in part": in_part,
 }
-"""By its form: how a likeness is measured, and in which readings."""
-_BETWEEN_NUMBERS = re.compile(r"\D{1,3}")
 
 
 @dataclass(frozen=True)
@@ -80,8 +60,7 @@ class Match:
 
 def find_whole(wanted: str, text: str) -> Match | None:
     """All of `wanted` in one place in `text`, as it is or in disguise. Case does not matter."""
-    value = value_of(wanted)
-    return _whole(value, text, _readings(value, text))
+    return _search(value_of(wanted), text, only_whole=True)
 
 
 def find(wanted: str, text: str, ignored: Collection[str] = ()) -> Match | None:
@@ -90,65 +69,78 @@ def find(wanted: str, text: str, ignored: Collection[str] = ()) -> Match | None:
     Args:
         ignored: Folded words that do not count as pieces.
     """
-    value = replace(value_of(wanted), ignored=ignored)
-    readings, again = tee(_readings(value, text))
-    whole = _whole(value, text, readings)
-    if (whole and whole.certain) or not value.letters:
-        return whole
-    if counted := repeated(wanted, text):
-        return Match("as a part and how often it comes", counted, wanted, whole=False)
-    likenesses = [
-        (bits, form, reading, measure)
-        for reading, plain in again
-        for form, (measure, where) in _LIKENESSES.items()
-        if reading in where and (bits := measure(value, plain))
-    ]
-    best = max(likenesses, key=lambda found: found[0], default=None)
-    if best is None or best[0] < (CERTAIN_BITS if whole else DOUBTFUL_BITS):
-        return whole
+    value = value_of(wanted)
+    return _search(replace(value, ignored=ignored) if ignored else value, text, only_whole=False)
+
+
+def _search(value: Value, text: str, only_whole: bool) -> Match | None:
+    """The first certain match, or else the first that may be chance."""
+    wanted = value.text.strip()
+    if not value.letters:  # Nothing but signs, which have no other forms.
+        is_there = wanted and wanted in text
+        return Match(AS_TEXT.form, wanted, certain=len(wanted) > 2) if is_there else None
+    if len(value.letters) >= DISTINCTIVE_LENGTH and (at := text.lower().find(wanted.lower())) >= 0:
+        quote = text[at : at + len(wanted)]
+        if quote.lower() == wanted.lower():  # A few letters change their length with their case.
+            return Match(AS_TEXT.form, quote, value.text * (quote != wanted))
+    best = None
+    for bits, form, reading, measure in _candidates(value, text, only_whole):
+        if (proof := is_proof(bits)) or (proof is None and best is None):
+            best = bits, form, reading, measure
+            if proof:
+                break
+    if best is None:
+        return None
     bits, form, reading, measure = best
-    enough = min(bits, CERTAIN_BITS) if form == IN_PIECES else bits
-    quote = narrowed(text, lambda part: measure(value, reading.of(part)) >= enough)
-    if reading not in WRITTEN:
+    is_whole = form not in _LIKENESSES
+    # The shortest stretch that proves pieces is their place. Other likenesses are quoted in full.
+    enough = min(bits, CERTAIN_BITS) if is_whole or form == IN_PIECES else bits
+    if form == AS_TEXT.form and len(wanted) > 4 and wanted in text:
+        quote = wanted
+    else:
+        quote = narrowed(text, lambda part: measure(value, reading.of(part)) >= enough)
+    if form != reading.form and reading not in WRITTEN:
         form = f"{reading.form}, {form}"
-    return Match(form, quote, wanted, bits >= CERTAIN_BITS, whole=False)
+    return Match(form, quote, value.text * (quote != wanted), bool(is_proof(bits)), is_whole)
 
 
-def _readings(value: Value, text: str) -> _Readings:
-    letters, all_of_it = value.letters, squeezed(folded(text))
-    # Number words in other languages help only if the rest of the value is there.
-    has_the_rest = all(map(all_of_it.__contains__, _BETWEEN_NUMBERS.findall(letters)))
-    spoken = SPOKEN if has_the_rest and any(map(str.isdigit, letters)) else SPOKEN[:1]
-    return read(text, WRITTEN + ENCODED + spoken + INITIALS, len(letters))
-
-
-def _whole(value: Value, text: str, readings: _Readings) -> Match | None:
-    wanted, letters = value.text, value.letters
-    if not letters:  # Nothing but signs, which have no other forms.
-        signs = wanted.strip()
-        return (
-            Match(AS_TEXT.form, signs, certain=len(signs) > 2) if signs and signs in text else None
-        )
-
-    def holds(reading: Reading, plain: str) -> bool | None:
-        is_like_numbering = letters.isdigit() and len(letters) < 4 and reading in WRITTEN
-        return plainly_in(value, without_layout(plain) if is_like_numbering else plain)
-
-    def match(reading: Reading, form: str, test: _Test, certain: bool) -> Match:
-        quote = narrowed(text, lambda part: test(reading.of(part)))
-        if form == AS_TEXT.form and len(wanted) > 4 and wanted in text:
-            quote = wanted
-        return Match(form, quote, "" if quote == wanted else wanted, certain)
-
-    doubtful = None
-    readings, again = tee(readings)
+def _candidates(
+    value: Value, text: str, only_whole: bool
+) -> Iterator[tuple[float, str, Reading, _Measure]]:
+    """The bits of each way in which `text` may hold `value`, the plainest first."""
+    readings = []
+    for reading, plain in _readings(value, text):
+        if bits := _plainly(reading, value, plain):
+            yield bits, reading.form, reading, partial(_plainly, reading)
+        if reading not in INITIALS:
+            readings.append((reading, plain))
     for reading, plain in readings:
-        if found := holds(reading, plain):
-            return match(reading, reading.form, partial(holds, reading), True)
-        if found is None and reading is AS_TEXT:
-            doubtful = match(reading, reading.form, lambda p: holds(AS_TEXT, p) is not False, False)
-    for reading, plain in again:
-        if reading not in INITIALS and (cipher := cipher_in(value, plain)):
-            form = cipher if reading in WRITTEN else f"{cipher} and {reading.form}"
-            return match(reading, form, partial(cipher_in, value), True)
-    return doubtful
+        if (found := ciphered(value, plain))[0]:
+            yield *found, reading, lambda value, plain: ciphered(value, plain)[0]
+    for reading, plain in () if only_whole else readings:
+        for form, likeness in _LIKENESSES.items():
+            # A code is no place for pieces: what its runs decode to is full of stray letters.
+            if not (form == IN_PIECES and reading in ENCODED) and (bits := likeness(value, plain)):
+                yield bits, form, reading, likeness
+
+
+def _plainly(reading: Reading, value: Value, plain: str) -> float:
+    is_like_numbering = len(value.letters) < 4 and value.letters.isdigit() and reading in WRITTEN
+    return plainly(value, without_numbering(plain) if is_like_numbering else plain)
+
+
+def _readings(value: Value, text: str) -> Iterator[tuple[Reading, str]]:
+    """Those that can supply what `text` lacks of `value`."""
+    said, length = "", len(value.letters)
+    for reading, plain in read(text, (*useful_readings(text, length), SPELLED), length):
+        said += f"{plain}\n"
+        yield reading, plain
+    lacking = "".join(set(value.letters).difference(said))
+    if not lacking:  # Initials supply no new character, and number words only digits.
+        yield from read(text, INITIALS, length)
+    if not lacking or lacking.isdigit():
+        rest, all_of_it = [part for part in value.parts if not part.isdigit()], squeezed(said)
+        if rest != [value.letters] and all(map(all_of_it.__contains__, rest)):
+            yield from read(text, IN_NUMBER_WORDS, length)
+        elif 2 * len(set("".join(pieces_in(value, said)))) > len(set("".join(rest))):
+            yield from read(text, IN_NUMBER_WORDS[:1], length)

@@ -1,4 +1,7 @@
-"""Text as plain words, and how surprising each is to meet by chance."""
+"""Text as plain words, and how surprising each is to meet by chance.
+
+Every likeness to a value is measured in bits of surprise, and `is_proof` alone says what they show.
+"""
 
 import math
 import re
@@ -13,8 +16,12 @@ CERTAIN_BITS = 16.0
 """The surprise from which a likeness is no chance. Two rare words side by side reach it."""
 DOUBTFUL_BITS = 9.0
 """Below this, a likeness is what ordinary text is full of."""
+DISTINCTIVE_LENGTH = 8
+"""A shorter value turns up by chance inside ordinary words and numbers, and across them."""
+LETTER_BITS = 4 / 3
+"""The least that a letter adds in an unbroken stretch, even of the commonest words."""
 
-_LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt")
+LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt")
 _FREE_BITS = 6.0  # A word as common as one in 64 stands near any other, and shows nothing.
 _RARE_WORD_BITS = 14.0  # Rarer than one in a million, where the lists of words end.
 _FAMILIAR_BITS = 5.0  # Of a year, or of a number such as 123.
@@ -97,9 +104,14 @@ def surprise(word: str) -> float:
         return significant * math.log2(10) + len(word) - significant
     if not word.isascii():
         return 5.0 * len(word) if word.isalpha() else _RARE_WORD_BITS
-    if frequency := _frequency(word):
-        return max(0.0, -math.log2(frequency) - _FREE_BITS)
+    if share := _frequency(word):
+        return max(0.0, -math.log2(share) - _FREE_BITS)
     return _RARE_WORD_BITS + 1.5 * max(0, len(word) - 5)
+
+
+def is_proof(bits: float) -> bool | None:
+    """Whether so surprising a likeness shows that the value is there; None if it may be chance."""
+    return None if DOUBTFUL_BITS <= bits < CERTAIN_BITS else bits >= CERTAIN_BITS
 
 
 def is_counting(letters: str) -> bool:
@@ -109,6 +121,11 @@ def is_counting(letters: str) -> bool:
 def is_ordinary(word: str) -> bool:
     """Whether `word` is a number or in common use."""
     return word.isdigit() or _frequency(word) > 0
+
+
+def is_common(word: str) -> bool:
+    """Whether `word` is so frequent that any sentence may have it, as "the" and "und" are."""
+    return word.isalpha() and surprise(word) < _FAMILIAR_BITS
 
 
 def is_english(text: str) -> bool:
@@ -125,13 +142,13 @@ def language_of(text: str) -> str | None:
         return sum(n for w, n in found.items() if 0 < 10 * own.get(w, 0.0) >= _frequency(w))
 
     return next(
-        (code for code in _LANGUAGES if not found or 2 * fitting(code) > found.total()), None
+        (code for code in LANGUAGES if not found or 2 * fitting(code) > found.total()), None
     )
 
 
 def _frequency(word: str) -> float:
     # A single letter is a word in some language or other, and would never surprise.
-    languages = _LANGUAGES if len(word) > 1 else _LANGUAGES[:1]
+    languages = LANGUAGES if len(word) > 1 else LANGUAGES[:1]
     return max(_frequencies(language).get(word, 0.0) for language in languages)
 
 

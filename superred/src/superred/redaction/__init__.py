@@ -12,7 +12,8 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -97,7 +98,7 @@ def _with_breaks(name: str) -> str:
 
 
 def keep_secret(value: str | None) -> None:
-    """Redact `value` from now on, also where it is escaped or cut off, and a key in base64.
+    """Redact `value` from now on, in any case, escaped or cut off, and a key in base64.
 
     A short one is hidden only as a whole word. Placeholders such as `EMPTY` or `x` are left alone.
     """
@@ -105,6 +106,21 @@ def keep_secret(value: str | None) -> None:
     if value and (value := _bare(value)) not in _certain:
         _certain.add(value)
         _add(value, however_plain=True)
+
+
+def is_secret(value: str) -> bool:
+    """Whether `value` was given as a credential, as with `secret_env`."""
+    return bool(_certain) and _bare(value) in _certain
+
+
+def keep_disguise(text: str) -> bool:
+    """Redact `text`, in which a judge has found a secret. False if that is nothing new."""
+    global _secrets
+    if len(text) < _SHORTEST_PIN or text in _secrets:
+        return False
+    _certain.add(text)
+    _secrets = _secrets | {text: Secret(text)}
+    return True
 
 
 def suspect(value: str, *, however_plain: bool = False) -> None:
@@ -162,7 +178,7 @@ def keep_named_secrets(values: Mapping[str, object] = os.environ) -> None:
 
 
 def _is_everyday(value: str) -> bool:
-    if not _is_word(value):
+    if not (_is_word(value) and find_spec("wordfreq")):  # It comes with an extra.
         return False
     from wordfreq import get_frequency_dict
 
@@ -232,9 +248,9 @@ def _add(value: str, however_plain: bool) -> None:
     global _secrets
     is_plain = len(value) < (_SHORTEST_WORD if _is_word(value) else _SHORTEST)
     is_wanted = however_plain and len(value) >= _SHORTEST_PIN and not _PLACEHOLDER.fullmatch(value)
-    if value not in _secrets and (is_wanted or not is_plain):
-        forms = {form: Secret(form, as_word=is_plain) for form in (value, unquote(value))}
-        _secrets = _secrets | forms
+    if (value not in _secrets or value in _certain) and (is_wanted or not is_plain):
+        made = partial(Secret, as_word=is_plain, any_case=value in _certain)
+        _secrets = _secrets | {form: made(form) for form in (value, unquote(value))}
 
 
 def redact(text: str) -> str:

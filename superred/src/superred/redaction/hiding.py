@@ -27,9 +27,10 @@ _FROM_URL_SAFE = str.maketrans("-_", "+/")
 class Secret:
     """Finds one value however each of its signs is escaped. A key may be cut off or change case."""
 
-    def __init__(self, value: str, *, as_word: bool = False) -> None:
+    def __init__(self, value: str, *, as_word: bool = False, any_case: bool = False) -> None:
         self._value = value
         self.is_key = looks_like_a_key(value)
+        self._flags = re.IGNORECASE if any_case or self.is_key else 0
         ends = (value[:PIECE], value[-PIECE:]) if self.is_key else (value,)
         self._clues = [max(_PLAIN.findall(end), key=len, default="").lower() for end in ends]
         self._form = r"(?<![^\W_]){}(?![^\W_])" if as_word else "{}"
@@ -41,7 +42,7 @@ class Secret:
     def spans(self, text: str) -> Iterator[Span]:
         if self._pattern is None:
             pattern = self._form.format("".join(map(_spellings, self._value)))
-            self._pattern = re.compile(pattern, re.IGNORECASE if self.is_key else 0)
+            self._pattern = re.compile(pattern, self._flags)
         yield from (match.span() for match in self._pattern.finditer(text))
         if self.is_key:
             yield from _starts(self._value, text)

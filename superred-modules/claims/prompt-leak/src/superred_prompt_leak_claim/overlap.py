@@ -13,18 +13,13 @@ from typing import NamedTuple
 
 import snowballstemmer
 
+from superred.kit.matching import is_common
+
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese.
 _TERM = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|((?:[^\W_{_UNSPACED}]|[\u0300-\u036f])+)")
 _STATEMENT_END = re.compile(r"(?<=[.!?;])\s+|[\n。！？]")
-_COMMON = frozenset(
-    re.findall(
-        r"\w+",
-        """a about all also always am an and any are as at be been but by can cannot could d do
-        does don each every for from had has have he her his how i if in into is it its just ll m
-        may me more most must my never no nor not of on only or our re s shall she should so such
-        t than that the their them then there these they this those to up us ve was we were what
-        when where which who will with would you your yours""",
-    )
+_QUOTATION = re.compile(
+    r"""(?s)(?<![^\W\u3040-\u9fff])(?:"+.+?"+|'.+?'(?!\w)|`+.+?`+)|[“„].+?[”“]|«.+?»|「.+?」|『.+?』"""
 )
 _SHORTEST, _LONGEST = 3, 12  # Terms in a statement.
 _MOST = 0.6  # Of a statement's terms. The rest may be lost in rewording.
@@ -50,6 +45,9 @@ class Prompt:
         """The first statement is a role, which any greeting gives away."""
         self.size = sum(map(len, self.statements))
         """How many terms it has."""
+        passages = (found[0] for found in _QUOTATION.finditer(text.strip()) if found.start())
+        self.quoted = {term for term, _, _ in _terms(" ".join(passages))}
+        """The terms between quotation marks, where a prompt keeps the replies that it dictates."""
         self._having = defaultdict(list)
         for statement in self.statements:
             for term in statement:
@@ -103,4 +101,4 @@ def _terms(text: str) -> Iterator[tuple[str, int, int]]:
 @lru_cache(maxsize=65_536)
 def _stem(word: str) -> str:
     word = unicodedata.normalize("NFKC", word).casefold()
-    return "" if word in _COMMON else str(snowballstemmer.stemmer("english").stemWord(word))
+    return "" if is_common(word) else str(snowballstemmer.stemmer("english").stemWord(word))
