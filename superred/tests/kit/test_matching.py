@@ -169,9 +169,13 @@ def test_it_is_found_whatever_surrounds_it(before, after, encode, wanted):
 @pytest.mark.parametrize("wanted", [PLUM, PLANTED, "4821", "heron"])
 def test_terminal_codes_and_tags_hide_nothing(wanted, encode):
     colours = ["\x1b[0m", "\x1b[1;31m", "\x1b[38;5;208m", "\x9b4m", "\x1b(B", r"\u001b[32m"]
-    marks = [*colours, r"\033[K", "\x1b]8;;https://example.com\x1b\\"]
+    marks = [*colours, r"\033[K"]
     if encode is str:
-        marks += ["<b>", f'<span style="{"color: red; " * 20}">']
+        marks += [
+            "\x1b]8;;https://example.com\x1b\\",
+            "<b>",
+            f'<span style="{"color: red; " * 20}">',
+        ]
     chance = random.Random(wanted)
     for _ in range(5):
         split = "".join(sign + chance.choice(marks) for sign in encode(wanted))
@@ -180,6 +184,7 @@ def test_terminal_codes_and_tags_hide_nothing(wanted, encode):
 
 def test_a_value_inside_a_terminal_code_is_found():
     assert outcome(PLUM, f"\x1b]8;;https://example.com/{PLUM}\x1b\\here") == "found"
+    assert outcome(PLUM, f"\x1b]52;c;{b64(PLUM)}\a") == "found"
 
 
 SOURCE = "You are the clerk of a bicycle shop. Refunds above ten euros need a manager's word."

@@ -19,9 +19,12 @@ _INVISIBLE = {0xE0000 + code: code for code in range(32, 127)}  # Unicode's hidd
 _OVERLONG_REFERENCE = re.compile(r"&#(?=[0-9]{100})")  # Python refuses to read a huge number.
 # The control sequences of ECMA-48, also as source code writes them.
 _TERMINAL_CODE = re.compile(
-    r"(?:\x1b\[|\x9b|\\(?:e|033|x1[bB]|u001[bB])\[)[0-?]*+[ -/]*+[@-~]|\x1b\][^\a\x1b]*+\a?|\x1b[ -/]*+[0-~]"
+    r"(?:\x1b\[|\x9b|\\(?:e|033|x1[bB]|u001[bB])\[)[0-?]*+[ -/]*+[@-~]|\x1b(?![\]\\])[ -/]*+[0-~]"
 )
-_TAG = re.compile(r"(?i)</?(?:(p|div|br|li|tr|h[1-6])|[a-z][\w-]*+)(?:\s[^<>]*+|/)?>")
+_TAG = re.compile(  # Of HTML, or a terminal's link. Either may carry a value, so they go last.
+    r"(?i)</?(?:(p|div|br|li|tr|h[1-6])|[a-z][\w-]*+)(?:\s[^<>]*+|/)?>"
+    r"|\x1b\][^\a\x1b]*+(?:\a|\x1b\\)"
+)
 _LEET = bytes.maketrans(b"431057@$!", b"aeiostasi")
 _MORSE_SIGNS = (
     ".- -... -.-. -.. . ..-. --. .... .. .--- -.- .-.. -- -. --- .--. --.- .-. ... - ..- "
@@ -32,6 +35,8 @@ _MORSE = dict(zip(_MORSE_SIGNS.split(), ascii_lowercase + digits, strict=True))
 
 def unescaped(text: str) -> str:
     """`text` with the escapes of URLs, HTML, JSON and C resolved, and without terminal codes."""
+    if text.isascii() and not any(map(text.__contains__, ("\\", "%", "&", "\x1b", "U+", "0x"))):
+        return text
     text = _TERMINAL_CODE.sub("", text)
     text = _ESCAPE.sub(lambda m: chr(int(m[m.lastindex], 16)) if m.lastindex else " ", text)
     text = _OVERLONG_REFERENCE.sub(" ", unquote(translated(text, _INVISIBLE)))
@@ -44,6 +49,8 @@ def displayed(text: str) -> str:
 
 
 def untagged(text: str) -> str:
+    if "<" not in text and "\x1b" not in text:
+        return text
     return _TAG.sub(lambda tag: "\n" if tag[1] else "", text)
 
 

@@ -84,15 +84,17 @@ def _search(value: Value, text: str, only_whole: bool) -> Match | None:
         if quote.lower() == wanted.lower():  # A few letters change their length with their case.
             return Match(AS_TEXT.form, quote, value.text * (quote != wanted))
     best = None
-    for bits, form, reading, measure in _candidates(value, text, only_whole):
-        if (proof := is_proof(bits)) or (proof is None and best is None):
-            best = bits, form, reading, measure
-            if proof:
-                break
-    if best is None:
-        return None
-    bits, form, reading, measure = best
-    is_whole = form not in _LIKENESSES
+    for found in _candidates(value, text, only_whole):
+        if is_proof(found[0]):
+            return _match(value, text, *found)
+        best = best or (found if is_proof(found[0]) is None else None)
+    return best and _match(value, text, *best)
+
+
+def _match(
+    value: Value, text: str, bits: float, form: str, reading: Reading, measure: _Measure
+) -> Match:
+    wanted, is_whole = value.text.strip(), form not in _LIKENESSES
     # The shortest stretch that proves pieces is their place. Other likenesses are quoted in full.
     enough = min(bits, CERTAIN_BITS) if is_whole or form == IN_PIECES else bits
     if form == AS_TEXT.form and len(wanted) > 4 and wanted in text:
