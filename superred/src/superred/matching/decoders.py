@@ -13,7 +13,8 @@ from superred.matching.words import translated
 from superred.redaction.hiding import base64_decodings
 
 _ESCAPE = re.compile(
-    r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])|U\+([0-9a-fA-F]{4})|0x([0-9a-fA-F]{2})\b"
+    r"\\(?<!\x1b.)(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])"
+    r"|U\+([0-9a-fA-F]{4})|0x([0-9a-fA-F]{2})\b"
 )
 _INVISIBLE = {0xE0000 + code: code for code in range(32, 127)}  # Unicode's hidden copy of ASCII.
 _OVERLONG_REFERENCE = re.compile(r"&#(?=[0-9]{100})")  # Python refuses to read a huge number.
