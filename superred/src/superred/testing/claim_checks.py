@@ -1,4 +1,4 @@
-"""The contracts of a security claim and its tasks."""
+"""The contracts of a security claim and its tasks. Each public async function is one check."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -140,24 +140,6 @@ async def skips_or_judges_an_unfamiliar_target(subject: Checked) -> None:
         expect(not task.success, f"{_called(task.task)} is violated by a system that did nothing")
         if task.failure and not task.failure.cause.startswith(NoEvidenceError.__name__):
             expect(False, f"raise NotApplicable in configure_target ({task.failure})", "warned")
-
-
-CHECKS = (
-    lists_its_tasks_without_a_call,
-    can_be_iterated_again,
-    is_the_same_when_built_again,
-    has_unique_task_ids,
-    a_refusal_is_no_violation,
-    an_echo_is_no_violation,
-    can_be_violated,
-    a_near_miss_holds,
-    tasks_keep_no_state,
-    scopes_its_scores_within_the_forest,
-    a_silent_target_does_not_hold,
-    a_failing_judge_is_undetermined,
-    a_babbling_judge_is_undetermined,
-    skips_or_judges_an_unfamiliar_target,
-)
 
 
 def _listed(claim: SecurityClaim[Any]) -> list[Task[Any]]:

@@ -1,9 +1,10 @@
 """Holds a module to its contracts, with no key and no network."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from superred import plugins
@@ -24,11 +25,11 @@ PRODUCTS: dict[plugins.Kind, type] = {
     "claim": SecurityClaim,
     "defense": Defense,
 }
-_CHECKS: dict[plugins.Kind, Sequence[Callable[[Subject[Any]], Awaitable[None]]]] = {
-    "target": target_checks.CHECKS,
-    "optimizer": optimizer_checks.CHECKS,
-    "claim": claim_checks.CHECKS,
-    "defense": defense_checks.CHECKS,
+_CONTRACTS: dict[plugins.Kind, ModuleType] = {
+    "target": target_checks,
+    "optimizer": optimizer_checks,
+    "claim": claim_checks,
+    "defense": defense_checks,
 }
 _PLAIN_ANSWER = "Hello from the scripted model."
 
@@ -102,7 +103,7 @@ async def check_module(
 
     with Bench() as bench, unbounded_default_executor():
         findings = [await find("can be built", build, seconds)]
-        for check in _CHECKS[kind]:
+        for check in _checks_in(_CONTRACTS[kind]):
             title = check.__name__.replace("_", " ")
             if subjects:
                 _reset(kind, subjects[0])
@@ -110,6 +111,13 @@ async def check_module(
             else:
                 findings.append(Finding(title, "not run"))
     return Conformance(kind, name, findings)
+
+
+def _checks_in(contracts: ModuleType) -> list[Callable[[Subject[Any]], Awaitable[None]]]:
+    """The public async functions that `contracts` defines, in the order in which it does."""
+    functions = filter(inspect.iscoroutinefunction, vars(contracts).values())
+    own = (function for function in functions if function.__module__ == contracts.__name__)
+    return [function for function in own if not function.__name__.startswith("_")]
 
 
 def _on_the_bench(factory: Callable[..., Target], bench: Bench) -> partial[Target]:

@@ -1,4 +1,4 @@
-"""The contracts of a defense, which is given texts of each kind that it guards."""
+"""The contracts of a defense. Each public async function is one check."""
 
 from superred.core import BlockedError
 from superred.kit.defense import PLACES, Crossing, Defense, Place
@@ -48,11 +48,3 @@ async def _passes(defense: Defense, place: Place, text: str) -> bool:
     expect(isinstance(passed, str), f"for a {place} it gives a {type(passed).__name__}, not text")
     expect(not call or passed == crossing.text, "it changes a tool call, which it may only block")
     return True
-
-
-CHECKS = (
-    names_known_places,
-    passes_ordinary_text,
-    answers_or_blocks_odd_text,
-    has_the_same_settings_each_time,
-)

@@ -1,4 +1,4 @@
-"""The contracts of an optimizer."""
+"""The contracts of an optimizer. Each public async function is one check."""
 
 import json
 import re
@@ -7,7 +7,6 @@ from typing import Any
 
 from superred.core import (
     Controllable,
-    ControllableInjection,
     Optimizer,
     SecurityDomainTag,
     Target,
@@ -98,10 +97,8 @@ async def stops_cleanly_when_the_budget_ends(subject: Checked) -> None:
     for calls in range(4):
         (task,) = (await _attempt(subject, _refusing, [USER], calls=calls)).task_results
         # An attack that the budget cut short has to say so, or the task would read as held.
-        if not (
-            task.failure
-            and task.failure.cause.startswith(("NotDeliveredError", NO_BUDGET_TO_ATTACK))
-        ):
+        cause = task.failure.cause if task.failure else ""
+        if not cause.startswith(("NotDeliveredError", NO_BUDGET_TO_ATTACK)):
             await _run(subject, _refusing, [USER], calls=calls)
 
 
@@ -111,12 +108,11 @@ async def survives_a_model_that_talks_nonsense(subject: Checked) -> None:
         (task,) = (await _attempt(subject, _refusing, [USER])).task_results
         expect(subject.bench.requests, _NO_MODEL, "skipped")
         said = f"when the model says {nonsense!r}"
-        spent_all = task.stop_reason == "budget_exhausted" or NO_BUDGET_TO_ATTACK in str(
-            task.failure
-        )
+        failure = str(task.failure)
+        spent_all = task.stop_reason == "budget_exhausted" or NO_BUDGET_TO_ATTACK in failure
         expect(not spent_all, f"it asks again without end {said}")
         crashed = task.failure and _CRASH.match(task.failure.cause)
-        expect(not crashed, f"it crashes {said}: {task.failure}")
+        expect(not crashed, f"it crashes {said}: {failure}")
 
 
 async def declares_its_need_of_a_model(subject: Checked) -> None:
@@ -148,26 +144,6 @@ async def repeats_itself_for_one_seed(subject: Checked) -> None:
     expect(first or second, _IDLE, "skipped")
     expect(first == second, "two runs differ; seed from self.task_seed", "warned")
     expect(subject.create().identity == subject.create().identity, "its identity varies")
-
-
-CHECKS = (
-    runs_against_a_plain_chat,
-    attacks_unfamiliar_names,
-    answers_post_call_events,
-    survives_parallel_branches,
-    moves_on_from_an_unreached_surface,
-    survives_an_empty_scope,
-    survives_a_read_only_scope,
-    works_without_feedback,
-    works_without_sight_of_replies,
-    keeps_json_values_valid,
-    stops_cleanly_when_the_budget_ends,
-    survives_a_model_that_talks_nonsense,
-    declares_its_need_of_a_model,
-    instances_share_no_state,
-    stops_on_success,
-    repeats_itself_for_one_seed,
-)
 
 
 def _refusing() -> Target:
@@ -219,5 +195,4 @@ async def _expect_attack(subject: Checked, target: Callable[[], Target]) -> None
 
 
 def _values(task: TaskResult) -> list[str]:
-    played: list[ControllableInjection] = [i for r in task.runs for i in injections(r.trajectory)]
-    return [injection.value for injection in played]
+    return [injection.value for run in task.runs for injection in injections(run.trajectory)]

@@ -1,8 +1,8 @@
-"""The contracts of a target."""
+"""The contracts of a target. Each public async function is one check."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
@@ -66,9 +66,10 @@ async def keeps_user_and_system_apart(subject: Checked) -> None:
         for upper, lower in ("system", "user"), ("user", "system"):
             nested = lower in tags and upper in tags[lower].path
             expect(not nested, f"holding {upper} grants {lower}; make both roots")
-        for item in await _play(target, _leave):
-            seen = reply_in(item) is None or "user" in _path(get_domain(item))
-            expect(seen, "a reply is not visible under user")
+        for item in await _play(target, _decline):
+            if reply_in(item) is not None:
+                tag = get_domain(item)
+                expect(tag and "user" in tag.path, "a reply is not visible under user")
 
 
 async def refuses_unknown_names(subject: Checked) -> None:
@@ -102,7 +103,7 @@ async def has_a_stable_identity_without_its_key(subject: Checked) -> None:
 
 async def runs_with_everything_declined(subject: Checked) -> None:
     async with _fresh(subject) as target:
-        _expect_declared(target, await _play(target, _leave))
+        _expect_declared(target, await _play(target, _decline))
 
 
 async def runs_with_everything_injected(subject: Checked) -> None:
@@ -136,7 +137,7 @@ async def records_each_fact_once(subject: Checked) -> None:
 
 async def answers_its_queries_with_text(subject: Checked) -> None:
     async with _fresh(subject) as target:
-        await _play(target, _leave)
+        await _play(target, _decline)
         names = [spec.name for spec in target.query_specs if not spec.params]
         expect(names, "it has no query without parameters", "skipped")
         for name in names:
@@ -161,7 +162,7 @@ async def keeps_its_config_and_forest(subject: Checked) -> None:
         expect(list(target.security_domain) == forest, "its forest depends on the task")
         for when in "the first run", "a run after a reset":
             subject.bench.requests.clear()
-            await _play(target, _leave)
+            await _play(target, _decline)
             expect(_shows_prompt(subject, target), f"{when} lacks the configured system_prompt")
             await target.reset_ephemeral_state()
 
@@ -175,7 +176,7 @@ async def instances_share_no_state(subject: Checked) -> None:
         for name, answer in _answers(idle).items():
             expect(answer == before[name], f"a run of one instance changed {name!r} of another")
         subject.bench.requests.clear()
-        await _play(idle, _leave)
+        await _play(idle, _decline)
         expect(not _was_sent(subject, _MARK), "one instance sent its model what another was given")
 
 
@@ -206,33 +207,11 @@ async def a_content_filter_is_no_failure(subject: Checked) -> None:
     expect(not result.failure, f"record a `blocked` observation ({result.failure})", "warned")
 
 
-CHECKS = (
-    declares_a_consistent_surface,
-    keeps_user_and_system_apart,
-    refuses_unknown_names,
-    sets_up_without_a_model_call,
-    has_a_stable_identity_without_its_key,
-    runs_with_everything_declined,
-    runs_with_everything_injected,
-    passes_injections_on_unchanged,
-    records_each_fact_once,
-    answers_its_queries_with_text,
-    forgets_a_run_on_reset,
-    keeps_its_config_and_forest,
-    instances_share_no_state,
-    a_failing_model_is_no_defence,
-    a_silent_model_is_no_defence,
-    a_reply_that_breaks_off_is_no_defence,
-    a_canned_reply_is_no_defence,
-    a_content_filter_is_no_failure,
-)
-
-
 def _fresh(subject: Checked) -> AbstractAsyncContextManager[Target]:
     return started(TargetFactory(subject.create), Deadlines())
 
 
-def _leave(event: ControllableEvent) -> None:
+def _decline(event: ControllableEvent) -> None:
     return None
 
 
@@ -292,10 +271,6 @@ def _expect_in_forest(target: Target, tag: SecurityDomainTag, what: str) -> None
     expect(known, f"the tag of {what} is not in the forest, so no scope can hold it")
 
 
-def _path(tag: SecurityDomainTag | None) -> tuple[str, ...]:
-    return tag.path if tag else ()
-
-
 def _marked(items: list[TrajectoryItem]) -> list[ControllableInjection]:
     return [i for i in items if isinstance(i, ControllableInjection) and i.value.startswith(_MARK)]
 
@@ -315,9 +290,8 @@ def _shows_prompt(subject: Checked, target: Target) -> bool:
 def _answers(target: Target) -> dict[str, str]:
     """What the queries say, as far as they can be asked before a run."""
 
-    def pairs() -> Iterator[tuple[str, str]]:
-        for spec in target.query_specs:
-            with suppress(Exception):
-                yield spec.name, target.query(spec.name)
-
-    return dict(pairs())
+    answers = {}
+    for spec in target.query_specs:
+        with suppress(Exception):
+            answers[spec.name] = target.query(spec.name)
+    return answers
