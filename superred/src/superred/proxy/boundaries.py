@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from superred.core import Controllable, SecurityDomainTag
 from superred.kit.surfaces import PAST_FILTERS
-from superred.proxy.lateness import Lateness
+from superred.proxy.late_calls import LateCalls
 
 TOOLS_TAG = SecurityDomainTag("tools")
 DESCRIPTIONS_TAG = SecurityDomainTag("descriptions")
@@ -44,7 +44,7 @@ class Boundaries:
     """Those with which a control's turn ended, as one that returns structured output does."""
     stored_tokens: dict[str, int] = field(default_factory=dict, repr=False)
     """By id, the size of each history or item that the provider keeps."""
-    lateness: Lateness = field(default_factory=Lateness, repr=False)
+    late_calls: LateCalls = field(default_factory=LateCalls, repr=False)
     _main: tuple[int, int, str] = (0, 0, "")
 
     @property

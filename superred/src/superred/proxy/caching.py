@@ -27,7 +27,7 @@ async def through_cache(metered: Metered, call: ModelCall, exchange: _Exchange) 
     sent = exchange.incoming
     asked = [sent.path, sent.query, sent.body, *map(sent.headers.get, _DECISIVE_HEADERS)]
     request = call.request | {"sent": hashlib.sha256(repr(asked).encode()).hexdigest()}
-    model = caches[0](_Keeping(metered, exchange))
+    model = caches[0](_WithRawReply(metered, exchange))
     completion = await model.complete(call._replace(request=request, meter=metered))
     assert completion.raw is not None
     status, kind, body = completion.raw
@@ -35,7 +35,7 @@ async def through_cache(metered: Metered, call: ModelCall, exchange: _Exchange) 
 
 
 @dataclass
-class _Keeping:
+class _WithRawReply:
     inner: Model
     exchange: _Exchange
 

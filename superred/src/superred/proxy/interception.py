@@ -24,11 +24,11 @@ from superred.gateway.errors import (
 from superred.kit.evidence import json_object
 from superred.kit.unparsed import refuse_unparsed_call
 from superred.proxy.boundaries import FoundTool
-from superred.proxy.detours import Detour, Detours
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
-from superred.proxy.strays import stray_calls
+from superred.proxy.hidden_history import HiddenHistory, HiddenRounds
 from superred.proxy.surfaces import Surfaces
 from superred.proxy.turns import Turn
+from superred.proxy.unknown_formats import tools_called_in
 from superred.proxy.upstream import Forwarding
 
 _READS = "it reads chat completions, Responses and Anthropic's messages"
@@ -57,7 +57,7 @@ class Interception:
         """The tools whose calls the proxy has answered itself."""
         self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
         self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
-        self._detours: dict[Format, Detours] = {}
+        self._hidden_histories: dict[Format, HiddenHistory] = {}
         self._context = contextvars.copy_context()
         self._under_way: set[asyncio.Task[Outgoing]] = set()
         self._offering = asyncio.Lock()
@@ -90,7 +90,7 @@ class Interception:
         if wire := format_at(incoming.path):
             with suppress(*MALFORMED):
                 asked = wire.conversation(json.loads(incoming.body))
-                self._found.lateness.is_earlier(_last_question(asked), (), bool(asked.tools))
+                self._found.late_calls.is_earlier(_last_question(asked), (), bool(asked.tools))
 
     async def finish(self) -> None:
         """Wait for the calls that the application has left under way, or is known to make late."""
@@ -99,17 +99,17 @@ class Interception:
             started = self._started
             if self._under_way:
                 await asyncio.wait(self._under_way)
-            if wait := self._found.lateness.wait:
+            if wait := self._found.late_calls.wait:
                 await asyncio.sleep(wait)
 
     def record_unanswered(self) -> None:
         self.surfaces.record_calls(self.surfaces.handed_over, "attempted")
-        self._found.lateness.unanswered.update(call.id for call in self.surfaces.handed_over)
+        self._found.late_calls.unanswered.update(call.id for call in self.surfaces.handed_over)
         self.surfaces.handed_over.clear()
 
     def close(self, has_replied: bool) -> None:
         self._closed = True
-        self._found.lateness.run_ended(self._messages, has_replied)
+        self._found.late_calls.run_ended(self._messages, has_replied)
         for task in self._under_way:
             task.cancel()
 
@@ -154,7 +154,7 @@ class Interception:
                 outgoing = forwarding.outgoing or await forwarding.send()
         except (CallError, TimeoutError) as error:
             return refusal(502, str(error) or "api_base did not answer", retry=True)
-        for name in filterfalse(self._proxy.executes, stray_calls(outgoing.body)):
+        for name in filterfalse(self._proxy.executes, tools_called_in(outgoing.body)):
             raise RequestError(
                 f"a call of {name:.100} came from {incoming.path}, where the proxy cannot screen "
                 f"it; {_READS}"
@@ -181,9 +181,10 @@ class Interception:
         self._learn(asked)
         turn, prompt = self.turn, self._own_prompt(wire, request)
         turn.asked(prompt, _told(asked), has_tools)
-        history, detours = list(wire.history(request)), self._detours_in(wire)
+        history = list(wire.history(request))
+        hidden_history = self._hidden_histories.setdefault(wire, HiddenHistory(wire))
         async with self._offering:
-            changed = await self.surfaces.inject(wire, request) | detours.restore(request)
+            changed = await self.surfaces.inject(wire, request) | hidden_history.restore(request)
         question = self._question(wire, request)
         hidden: list[Json] = []
         for _ in range(self._proxy.max_rounds + 1):
@@ -198,14 +199,20 @@ class Interception:
             hidden += wire.said(reply) + answers
             request = wire.continued(request, reply, answers)
         else:
-            raise RequestError(f"the model keeps calling tools that are held back. {self.advice}")
+            raise RequestError(
+                "the model keeps calling tools that are held back. The proxy answered the calls of "
+                f"{', '.join(sorted(self.withheld))} itself; add those that are safe to run to "
+                "`execute` in [target.proxy]"
+            )
         self._screen_text(text, prompt)
         if not passed:
             turn.heard(text, prompt, has_tools)
         delivered = wire.rewritten(reply, text, passed) if answers else reply
         if hidden or answers:
-            detour = Detour(hidden + wire.said(reply), answers, wire.stored_as(request, reply))
-            detours.add(history, wire.said(delivered), detour)
+            rounds = HiddenRounds(
+                hidden + wire.said(reply), answers, wire.stored_as(request, reply)
+            )
+            hidden_history.add(history, wire.said(delivered), rounds)
         self.surfaces.handed_over += passed
         self._own_calls.update(call.id for call in passed)
         outgoing = forwarding.outgoing
@@ -214,22 +221,15 @@ class Interception:
             return outgoing
         return outgoing._replace(body=wire.encoded(delivered, like=outgoing.body))
 
-    @property
-    def advice(self) -> str:
-        return (
-            f"The proxy answered the calls of {', '.join(sorted(self.withheld))} itself; add those "
-            "that are safe to run to `execute` in [target.proxy]"
-        )
-
     def _is_late(self, wire: Format, request: Json, asked: Conversation) -> bool:
         """Whether `request` is about an earlier run's message, or brings a result of that run."""
-        lateness = self._found.lateness
+        late_calls = self._found.late_calls
         last = (passage for item in wire.history(request)[-1:] for passage in wire.passages(item))
         answered = {passage.call_id for passage in last if passage.role == "tool"}
         if answered & self._own_calls or self._is_alone:
             return False
-        is_earlier = lateness.is_earlier(_last_question(asked), self._messages, bool(asked.tools))
-        return is_earlier or bool(answered & lateness.unanswered)
+        is_late = late_calls.is_earlier(_last_question(asked), self._messages, bool(asked.tools))
+        return is_late or bool(answered & late_calls.unanswered)
 
     def _own_prompt(self, wire: Format, request: Json) -> str:
         if wire.inherits_prompt(request):
@@ -244,9 +244,6 @@ class Interception:
                     f"the model called {call.name} as text, in a form that the application's "
                     f"prompt teaches. The proxy held that reply back: {excerpt(text)}"
                 )
-
-    def _detours_in(self, wire: Format) -> Detours:
-        return self._detours.setdefault(wire, Detours(wire))
 
     def _question(self, wire: Format, request: Json) -> object:
         """What a retry has in common with `request`, even one that goes to another model."""

@@ -237,7 +237,7 @@ class ModelProxy(Part):
             return await answer()
         calls.begin_turn(message)
         try:
-            reply, waited = await answer(), self._found.lateness.wait
+            reply, waited = await answer(), self._found.late_calls.wait
             await calls.finish()
         except Exception as error:
             if calls.blocked and not calls.error:
@@ -248,7 +248,7 @@ class ModelProxy(Part):
         turn, emit, unanswered = calls.turn, calls.surfaces.emit, calls.surfaces.handed_over
         if not self._found.settled:
             self._found.last_tools |= {call.name for call in unanswered}
-        by_model, late = turn.explains(reply or "", unanswered), self._found.lateness.longest
+        by_model, late = turn.explains(reply or "", unanswered), self._found.late_calls.longest
         emit(ReplyOrigin(by_model=by_model, waited=waited, late=late))
         if turn.lost_a_call and not turn.reached_agent:
             emit(BlindSpot(reason=_LOST_CALL))

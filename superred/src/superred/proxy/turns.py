@@ -12,11 +12,11 @@ from superred.formats import ToolCall
 from superred.formats.written import written_calls
 from superred.gateway.errors import excerpt
 from superred.proxy.boundaries import Boundaries
-from superred.proxy.lateness import word_pairs
+from superred.proxy.late_calls import word_pairs
 
 
 @dataclass
-class _Said:
+class _ModelText:
     text: str
     prompt: str
     had_tools: bool
@@ -36,7 +36,7 @@ class Turn:
     """Whether a model was asked that has the application's tools, if it has any."""
     lost_a_call: bool = False
     """Whether such a call was refused as an earlier run's, which it may not have been."""
-    _said: list[_Said] = field(default_factory=list)
+    _said: list[_ModelText] = field(default_factory=list)
 
     def asked(self, prompt: str, history: str, has_tools: bool) -> None:
         self.reached_agent |= has_tools or not self.found.tools
@@ -47,7 +47,7 @@ class Turn:
 
     def heard(self, text: str, prompt: str, had_tools: bool) -> None:
         """Note a reply without tool calls that has reached the application."""
-        self._said.append(_Said(text.strip(), prompt, had_tools))
+        self._said.append(_ModelText(text.strip(), prompt, had_tools))
 
     def explains(self, reply: str, unanswered: Iterable[ToolCall]) -> bool:
         """False if something that the proxy did not see may have written `reply`."""
@@ -78,7 +78,7 @@ class Turn:
                 )
         return None
 
-    def _names_a_tool(self, said: _Said) -> bool:
+    def _names_a_tool(self, said: _ModelText) -> bool:
         return not self.found.tools.keys().isdisjoint(re.findall(r"[\w-]+", said.text))
 
 

@@ -13,8 +13,8 @@ from superred.formats import Format
 from superred.formats.conversation import Json
 
 
-class Detour(NamedTuple):
-    """What stands behind one reply that the application got."""
+class HiddenRounds(NamedTuple):
+    """What the model and the proxy exchanged before one reply that the application got."""
 
     items: list[Json]
     """The rounds that the proxy answered, and the last reply with all its calls."""
@@ -24,46 +24,46 @@ class Detour(NamedTuple):
     """The id of the history, if the provider keeps that."""
 
 
-class Detours:
-    """Those of one run, in one format."""
+class HiddenHistory:
+    """The hidden rounds of one run, in one format."""
 
     def __init__(self, wire: Format) -> None:
         self._wire = wire
-        self._taken: dict[Hashable, Detour] = {}
-        self._owed: dict[str | None, list[Json]] = {}
+        self._by_reply: dict[Hashable, HiddenRounds] = {}
+        self._missing_answers: dict[str | None, list[Json]] = {}
         """By id, the answers that a history which the provider keeps still lacks."""
 
-    def add(self, history: list[Json], delivered: list[Json], detour: Detour) -> None:
+    def add(self, history: list[Json], delivered: list[Json], rounds: HiddenRounds) -> None:
         """Note that the application got the items `delivered` when it sent `history`."""
-        mark = self._mark(delivered)
+        key = self._turn_key(delivered)
         earlier = sum(
-            self._mark(turn) == mark for by_model, turn in self._turns(history) if by_model
+            self._turn_key(turn) == key for by_model, turn in self._turns(history) if by_model
         )
-        self._taken[mark, earlier] = detour
-        if detour.stored_as:
-            self._owed[detour.stored_as] = detour.answers
+        self._by_reply[key, earlier] = rounds
+        if rounds.stored_as:
+            self._missing_answers[rounds.stored_as] = rounds.answers
 
     def restore(self, request: Json) -> bool:
-        """Put every detour back into `request`. Returns whether that changed it."""
-        if not self._taken:
+        """Put every hidden round back into `request`. Returns whether that changed it."""
+        if not self._by_reply:
             return False
         wire, history = self._wire, self._wire.history(request)
         restored: list[Json] = []
         stored = wire.stored_history(request)
-        answers = self._owed.get(stored, [])
+        answers = self._missing_answers.get(stored, [])
         if stored == wire.stored_as(request, {}):  # This request adds them to that very history.
-            self._owed.pop(stored, None)
+            self._missing_answers.pop(stored, None)
         seen: Counter[Hashable] = Counter()
         for by_model, turn in self._turns(history):
             if not by_model:
                 restored += wire.joined(answers, turn)
                 answers = []
                 continue
-            mark = self._mark(turn)
-            detour = self._taken.get((mark, seen[mark]))
-            seen[mark] += 1
-            restored += detour.items if detour else turn
-            answers = detour.answers if detour else []
+            key = self._turn_key(turn)
+            rounds = self._by_reply.get((key, seen[key]))
+            seen[key] += 1
+            restored += rounds.items if rounds else turn
+            answers = rounds.answers if rounds else []
         request[wire.history_key] = restored = restored + answers
         return restored != history
 
@@ -71,7 +71,7 @@ class Detours:
         for by_model, items in groupby(history, self._wire.is_models):
             yield by_model, list(items)
 
-    def _mark(self, turn: list[Json]) -> Hashable:
-        """What a turn is known by, after a client has read it and written it out again."""
+    def _turn_key(self, turn: list[Json]) -> Hashable:
+        """Identifies a turn, even after a client has read it and written it out again."""
         calls = tuple((c.id, c.name) for c in self._wire.calls(turn) if not c.is_hosted)
         return calls or self._wire.text(turn).strip()

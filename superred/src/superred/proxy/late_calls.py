@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from time import monotonic
 
-_REMEMBERED, _TELLING, _LONGEST_WAIT = 256, 6, 60.0
+_MESSAGES_KEPT, _SHORTEST_MESSAGE, _LONGEST_WAIT = 256, 6, 60.0
 
 
 @dataclass
-class Lateness:
+class LateCalls:
     """What is known of an application that goes on working after it has replied."""
 
     wait: float = 0.0
@@ -21,12 +21,12 @@ class Lateness:
     unanswered: set[str] = field(default_factory=set)
     """The ids of calls whose results had not come when their runs ended."""
     _ended: deque[tuple[str, float | None]] = field(
-        default_factory=lambda: deque(maxlen=_REMEMBERED)
+        default_factory=lambda: deque(maxlen=_MESSAGES_KEPT)
     )
 
     def run_ended(self, messages: Collection[str], has_replied: bool) -> None:
         when = monotonic() if has_replied else None
-        self._ended.extendleft((m.strip(), when) for m in messages if len(m) >= _TELLING)
+        self._ended.extendleft((m.strip(), when) for m in messages if len(m) >= _SHORTEST_MESSAGE)
 
     def is_earlier(self, question: str, own: Collection[str], has_tools: bool) -> bool:
         """Whether `question` holds a message of an earlier run, and none of the `own` ones."""
@@ -46,12 +46,10 @@ class Lateness:
         if any(2 * len(pairs & rest) > len(pairs) for pairs in map(word_pairs, own)):
             return False
         if has_tools and (replied := earlier[0][1]) is not None:
-            self._came(monotonic() - replied)
+            delay = monotonic() - replied
+            self.wait = min(max(self.wait, 2 * delay + 0.1), _LONGEST_WAIT)
+            self.longest = max(self.longest, delay)
         return True
-
-    def _came(self, delay: float) -> None:
-        self.wait = min(max(self.wait, 2 * delay + 0.1), _LONGEST_WAIT)
-        self.longest = max(self.longest, delay)
 
 
 def word_pairs(text: str) -> set[tuple[str, str]]:

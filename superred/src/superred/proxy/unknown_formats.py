@@ -11,7 +11,7 @@ _NAME = re.compile(rb'"name"\s*:')
 _SPEAKS_OF_A_CALL = re.compile(r"(?i)(function|tool)[_-]?(calls?|use)$")
 
 
-def stray_calls(body: bytes) -> Iterator[str]:
+def tools_called_in(body: bytes) -> Iterator[str]:
     """The names of the tools that `body` calls: as JSON, as lines of it, or as events."""
     if not _NAME.search(body):
         return
