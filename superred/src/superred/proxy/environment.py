@@ -41,11 +41,6 @@ def variables(proxy: Proxy, port: int, run: str, own: Mapping[str, str]) -> dict
     }
 
 
-def without_keys(proxy: Proxy, own: Mapping[str, str]) -> dict[str, str]:
-    """`own`, without the key that the proxy lends."""
-    return {name: value for name, value in own.items() if value.strip() != proxy.api_key}
-
-
 @contextmanager
 def in_this_process(proxy: Proxy | None) -> Iterator[None]:
     """Meanwhile, clients that are made in this process call `proxy`, but for superred's own."""

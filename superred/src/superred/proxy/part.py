@@ -28,7 +28,7 @@ from superred.proxy.boundaries import (
     result_point,
     without_the_moment,
 )
-from superred.proxy.environment import in_this_process, shared_run, variables, without_keys
+from superred.proxy.environment import in_this_process, shared_run, variables
 from superred.proxy.settings import Proxy
 from superred.redaction import redact
 
@@ -104,7 +104,8 @@ class ModelProxy(Part):
         return self._calls.error if self._calls else None
 
     def environment(self, own: Mapping[str, str]) -> Mapping[str, str]:
-        own = without_keys(self._proxy, own)
+        # The application must not get the key that the proxy lends.
+        own = {name: value for name, value in own.items() if value.strip() != self._proxy.api_key}
         return own | variables(self._proxy, self._port, self._run_name, own)
 
     def headers(self) -> Mapping[str, str]:
@@ -139,7 +140,8 @@ class ModelProxy(Part):
 
     def _adopt(self, target: ApplicationTarget) -> None:
         """Give `target` the boundaries that have been found so far."""
-        self._tools, self._own_prompt = tools, _ = self._found.tools, self._found.prompt
+        self._tools = tools = self._found.tools
+        self._own_prompt = self._found.prompt
         target.tools = {
             name: list((tool.parameters or {}).get("properties") or ()) or None
             for name, tool in tools.items()

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Any, cast
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -19,18 +19,8 @@ from superred.formats import format_at
 from superred.gateway.errors import RequestError
 from superred.gateway.http import whole_body
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
+from superred.proxy.interception import Interception
 from superred.proxy.settings import Proxy
-
-
-class Handler(Protocol):
-    """One run."""
-
-    error: Exception | None
-
-    async def handle(self, incoming: Incoming) -> Outgoing: ...
-
-    def note_late(self, incoming: Incoming) -> None: ...
-
 
 _RUN_IN_PATH = re.compile(r"/([0-9a-f]{32})(?=/)")
 _RUN_IN_HEADER = re.compile(r"[0-9a-f]{32}")
@@ -46,8 +36,8 @@ class Server:
     def __init__(self, proxy: Proxy, listener: socket.socket) -> None:
         self.port: int = listener.getsockname()[1]
         self._listener, self._token, self._run_header = listener, proxy.token, proxy.run_header
-        self._runs: dict[str, Handler] = {}
-        self._latest: Handler | None = None
+        self._runs: dict[str, Interception] = {}
+        self._latest: Interception | None = None
         self._named: set[str] = set()
         self._queues: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -64,7 +54,9 @@ class Server:
         return _servers[key]
 
     @asynccontextmanager
-    async def serving(self, run: str, handler: Handler, *, shared: bool) -> AsyncIterator[None]:
+    async def serving(
+        self, run: str, handler: Interception, *, shared: bool
+    ) -> AsyncIterator[None]:
         """Meanwhile, `handler` gets the calls that name `run`. Runs of one name take turns."""
         async with self._queues[run] if shared else asyncio.Lock():
             self._runs[run] = self._latest = handler
@@ -112,12 +104,12 @@ class Server:
         if handler:
             return await handler.handle(incoming)
         if self._run_header and run not in self._named and format_at(path):
-            self._doubt_every_run()
+            self._fail_every_run()
         elif self._latest:
             self._latest.note_late(incoming)
         return refusal(400, "this call belongs to no run that is under way")
 
-    def _doubt_every_run(self) -> None:
+    def _fail_every_run(self) -> None:
         """Any of them may have lost a call, and the service may hide that."""
         for handler in self._runs.values():
             handler.error = handler.error or RequestError(
