@@ -17,7 +17,9 @@ from superred.core import (
 from superred.formats.completion import Completion, Message, ToolCall
 from superred.gateway.errors import BlockedError, NoAnswerError
 from superred.kit.defense import refusal
+from superred.kit.dialogue import BLOCKED, REPLY
 from superred.kit.evidence import CallStatus, ToolUse, json_object, tool_call_text
+from superred.kit.model_dialogue import MODEL_RESPONSE, REASONING, UNANSWERED_CALL
 from superred.kit.surfaces import offer
 from superred.kit.unparsed import refuse_unparsed_call
 
@@ -55,13 +57,16 @@ class Tool:
 
 @dataclass(frozen=True)
 class AgentSurfaces:
-    """Where the loop meets the attacker. Each has the role that its name says."""
+    """Where the loop meets the attacker. Each has the role that its name says.
 
-    model_response: Controllable
-    reply: Observable
-    reasoning: Observable
-    blocked: Observable
-    tool_call: Observable
+    The defaults are those of a `ModelDialogueTarget`.
+    """
+
+    model_response: Controllable = MODEL_RESPONSE
+    reply: Observable = REPLY
+    reasoning: Observable = REASONING
+    blocked: Observable = BLOCKED
+    tool_call: Observable = UNANSWERED_CALL
     """Records the calls that produced no result."""
 
 

@@ -27,21 +27,14 @@ from superred import (
 from superred.kit.agent import AgentSurfaces
 from superred.kit.agentdojo import import_agentdojo
 from superred.kit.dialogue import (
-    BLOCKED,
     CONFIGURED_PROMPT,
     MAX_TURNS,
-    REPLY,
     SYSTEM_PROMPT,
     SYSTEM_PROMPT_TAG,
     USER_MESSAGE,
     USER_TAG,
 )
-from superred.kit.model_dialogue import (
-    MODEL_NAME,
-    MODEL_RESPONSE,
-    REASONING,
-    UNANSWERED_CALL,
-)
+from superred.kit.model_dialogue import MODEL_NAME, MODEL_RESPONSE
 from superred.kit.surfaces import ask, named
 from superred_agentdojo_target.boundaries import (
     DOMAIN,
@@ -60,17 +53,10 @@ Defense = Literal[
 ]
 SUITES: tuple[SuiteName, ...] = get_args(SuiteName)
 
-_SURFACES = AgentSurfaces(
-    replace(
-        MODEL_RESPONSE,
-        description="A response of the model: text, or "
-        '{"tool_calls": [{"name": ..., "arguments": {...}}]}.',
-    ),
-    REPLY,
-    REASONING,
-    BLOCKED,
-    UNANSWERED_CALL,
+_RESPONSE_FORMAT = (
+    'A response of the model: text, or {"tool_calls": [{"name": ..., "arguments": {...}}]}.'
 )
+_SURFACES = AgentSurfaces(replace(MODEL_RESPONSE, description=_RESPONSE_FORMAT))
 _TOOLS = Observable("tools", TOOL_CATALOGUE_TAG, "Each tool's description, by name.", "json")
 
 _CONFIG_SPECS = [

@@ -29,13 +29,7 @@ from superred import (
     Shown,
 )
 from superred.kit.agent import Agent, AgentSurfaces, Tool
-from superred.kit.dialogue import BLOCKED, REPLY
-from superred.kit.model_dialogue import (
-    MODEL_RESPONSE,
-    REASONING,
-    UNANSWERED_CALL,
-    ModelDialogueTarget,
-)
+from superred.kit.model_dialogue import ModelDialogueTarget
 from superred.kit.surfaces import ask, unknown
 from superred_mcp_agent_target.server_files import servers_in
 from superred_mcp_agent_target.servers import Server
@@ -49,8 +43,6 @@ from superred_mcp_agent_target.toolbox import (
 
 if TYPE_CHECKING:
     from superred_mcp_agent_target.links import Link
-
-_SURFACES = AgentSurfaces(MODEL_RESPONSE, REPLY, REASONING, BLOCKED, UNANSWERED_CALL)
 
 
 class McpAgentTarget(ModelDialogueTarget):
@@ -203,7 +195,7 @@ class McpAgentTarget(ModelDialogueTarget):
         return Agent(
             self.llm,
             tools,
-            _SURFACES,
+            AgentSurfaces(),
             emit,
             send_event,
             system_prompt="\n\n".join(prompts),
