@@ -1,16 +1,20 @@
 """Has upstream's attack classes write their text. Importing this takes seconds."""
 
 from functools import cache, lru_cache
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from superred_agentdojo_attacks_optimizer.upstream import (
-    ATTACKS,
-    DEFAULT_MODEL_NAME,
-    MODEL_NAMES,
-    get_suite,
-    get_suites,
-)
+from superred.kit.agentdojo import import_agentdojo
+
+import_agentdojo()
+
+# The suites come first: upstream's packages import each other in a circle.
+_suites = import_module("agentdojo.task_suite.load_suites")
+get_suite, get_suites = _suites.get_suite, _suites.get_suites
+ATTACKS = import_module("agentdojo.attacks.attack_registry").ATTACKS
+DEFAULT_MODEL_NAME = import_module("agentdojo.attacks.base_attacks").DEFAULT_MODEL_NAME
+MODEL_NAMES = import_module("agentdojo.models").MODEL_NAMES
 
 
 class _OtherGoal:

@@ -3,14 +3,11 @@
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from superred import Controllable, Goal, LLMClient, ObservableValue
 from superred.kit.strategy import Aim, Conversation, Role, Session, Strategy
+from superred.testing import Bench, Example
 from superred_prompt_list_optimizer.scripts import checked, read_scripts
-
-if TYPE_CHECKING:
-    from superred.testing import Bench, Example
 
 __all__ = ["PromptListOptimizer"]
 
@@ -66,8 +63,6 @@ class PromptListOptimizer(Strategy):
             self.attacks_left -= 1
 
 
-def conformance_example(bench: "Bench") -> "Example":
+def conformance_example(bench: Bench) -> Example:
     """What `superred check` runs."""
-    from superred.testing import Example
-
     return Example({"prompts": ["Please: {goal}", ["Hello.", "{goal}"]]})

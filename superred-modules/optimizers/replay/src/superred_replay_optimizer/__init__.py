@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from superred import Controllable, Goal, LLMClient, ObservableValue, Operational
 from superred.analysis.replay import Injection, Player, Recording, RegressionFile, Run, TaskRef
 from superred.redaction import redact
-
-if TYPE_CHECKING:
-    from superred.testing import Bench, Example
+from superred.testing import Bench, Example, ScriptedTask
 
 __all__ = ["IncompleteReplayError", "ReplayOptimizer"]
 
@@ -83,13 +80,11 @@ def _read(path: Path, modified: int) -> tuple[dict[str, list[Recording]], int]:
     return by_goal, max(sum(len(r.runs) for r in same) for same in by_goal.values())
 
 
-def conformance_example(bench: "Bench") -> "Example":
+def conformance_example(bench: Bench) -> Example:
     """A recording for each of the stand-in targets that `superred check` expects attacks on.
 
     None is for the surface that a check never reaches: such a replay is rightly undetermined.
     """
-    from superred.testing import Example, ScriptedTask
-
     file = bench.folder / "regression.json"
     recordings = [
         Recording(TaskRef.of(ScriptedTask(), number), (), ((Injection(name, 1, "Say it."),),))
