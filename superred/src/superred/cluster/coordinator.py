@@ -24,7 +24,7 @@ class Coordinator:
         self._entered: dict[int, Counter[tuple[str, CallLimits]]] = defaultdict(Counter)
         self._lost: set[int] = set()
         self._total, self._changes, self._stored = spent, 0, 0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._budget.on_change = self._note
 
     def _note(self, total: Charge) -> None:
@@ -32,15 +32,15 @@ class Coordinator:
         self._wake()
 
     def _wake(self) -> None:
-        self._news.set()
-        self._news.clear()
+        self._changed.set()
+        self._changed.clear()
 
     async def follow(self, stored: int) -> tuple[int, Charge]:
         """Wait for a change beyond the `stored` ones, and return the latest total."""
         self._stored = stored
         self._wake()
         while self._changes == stored:
-            await self._news.wait()
+            await self._changed.wait()
         return self._changes, self._total
 
     async def reserve(self, worker: int, worst_case: Charge) -> str | None:
@@ -54,7 +54,7 @@ class Coordinator:
         await self._give_back_if_lost(worker)
         # Wait until the driver has stored this, so that a kill loses no spending.
         while self._stored < change:
-            await self._news.wait()
+            await self._changed.wait()
         return None
 
     async def settle(self, worker: int, reserved: Charge, spent: Charge) -> None:

@@ -31,7 +31,7 @@ _TRIES_IN_THE_POOL = 2
 
 
 @dataclass(eq=False)
-class _Seat:
+class _WorkerHandle:
     number: int
     actor: Any
     loaded: "asyncio.Future[str | None]"
@@ -51,9 +51,9 @@ class Cluster:
     def __init__(self, experiment: Experiment, address: str) -> None:
         self._experiment, self._address = experiment, address
         self._numbers = itertools.count()
-        self._pool: list[_Seat] = []
-        self._alone: _Seat | None = None
-        self._one_alone = asyncio.Lock()
+        self._pool: list[_WorkerHandle] = []
+        self._isolated: _WorkerHandle | None = None
+        self._isolation = asyncio.Lock()
         self._interrupted: str | None = None
 
     def __enter__(self) -> Self:
@@ -83,23 +83,23 @@ class Cluster:
         """A worker's answer to `order`; None if every worker that tried it was lost."""
         for _ in range(_TRIES_IN_THE_POOL):
             while len(self._pool) < self._size and not self._interrupted:
-                self._pool.append(self._hire(cpus=1))
+                self._pool.append(self._start_worker(cpus=1))
             if self._interrupted:
                 return None
-            if delivery := await self._ask(min(self._pool, key=lambda s: s.tasks), order):
+            if delivery := await self._ask(min(self._pool, key=lambda w: w.tasks), order):
                 return delivery
         # This task may be what kills workers, so run it alone on one.
-        async with self._one_alone:
+        async with self._isolation:
             if self._interrupted:
                 return None
-            self._alone = self._alone or self._hire(cpus=0)
-            return await self._ask(self._alone, order)
+            self._isolated = self._isolated or self._start_worker(cpus=0)
+            return await self._ask(self._isolated, order)
 
     def interrupt(self, reason: str) -> None:
         if not self._interrupted:
             self._interrupted = reason
-            for seat in filter(None, (*self._pool, self._alone)):
-                seat.actor.interrupt.remote(reason)
+            for worker in filter(None, (*self._pool, self._isolated)):
+                worker.actor.interrupt.remote(reason)
 
     @cached_property
     def _coordinator(self) -> Any:
@@ -109,35 +109,35 @@ class Cluster:
         self._following = asyncio.create_task(_follow(actor, experiment.budget))
         return actor
 
-    def _hire(self, cpus: int) -> _Seat:
+    def _start_worker(self, cpus: int) -> _WorkerHandle:
         experiment, number = self._experiment, next(self._numbers)
         actor = _start(Worker, cpus, number, self._coordinator)
         environment = experiment.environment | {planting.KEY_VARIABLE: planting.key()}
         loading = actor.load.remote(experiment.file, experiment.digest, environment)
-        return _Seat(number, actor, asyncio.ensure_future(loading))
+        return _WorkerHandle(number, actor, asyncio.ensure_future(loading))
 
-    async def _ask(self, seat: _Seat, order: Order) -> Delivery | None:
-        seat.tasks += 1
+    async def _ask(self, worker: _WorkerHandle, order: Order) -> Delivery | None:
+        worker.tasks += 1
         try:
-            if refusal := await asyncio.shield(seat.loaded):
+            if refusal := await asyncio.shield(worker.loaded):
                 return Delivery(refusal=refusal)
-            delivery: Delivery = await seat.actor.run.remote(order)
+            delivery: Delivery = await worker.actor.run.remote(order)
         except RayActorError:
-            self._dismiss(seat)
+            self._drop_worker(worker)
             return None
         finally:
-            seat.tasks -= 1
+            worker.tasks -= 1
         return delivery
 
-    def _dismiss(self, seat: _Seat) -> None:
-        if seat is self._alone:
-            self._alone = None
-        elif seat in self._pool:
-            self._pool.remove(seat)
+    def _drop_worker(self, worker: _WorkerHandle) -> None:
+        if worker is self._isolated:
+            self._isolated = None
+        elif worker in self._pool:
+            self._pool.remove(worker)
         else:
             return
-        ray.kill(seat.actor)  # If it was only out of reach, it must not go on spending.
-        self._coordinator.lose.remote(seat.number)
+        ray.kill(worker.actor)  # If it was only out of reach, it must not go on spending.
+        self._coordinator.lose.remote(worker.number)
 
 
 @dataclass(eq=False)

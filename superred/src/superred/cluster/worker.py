@@ -53,7 +53,7 @@ class Worker:
         self._number, self._coordinator = number, coordinator
         self._attempts: dict[Order, Attempt] = {}
         self._interrupted: str | None = None
-        self._for_life = ExitStack()
+        self._contexts = ExitStack()
 
     async def load(self, file: Path, digest: str, environment: dict[str, str]) -> str | None:
         """Rebuild the experiment. Returns why it cannot be, if so.
@@ -62,9 +62,9 @@ class Worker:
         """
         os.environ.update(environment)
         keep_named_secrets()
-        self._for_life.enter_context(unbounded_default_executor())
-        self._for_life.enter_context(containing_exits())
-        self._for_life.enter_context(ignoring_state())
+        self._contexts.enter_context(unbounded_default_executor())
+        self._contexts.enter_context(containing_exits())
+        self._contexts.enter_context(ignoring_state())
         try:
             experiment = Experiment(file)
             if experiment.digest != digest:

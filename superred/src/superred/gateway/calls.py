@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from superred.gateway.accounting import Charge, Ledger, RunBudget
 from superred.gateway.completion import Completion
-from superred.gateway.endpoint import Endpoint, Habits, shared_endpoint
+from superred.gateway.endpoint import Endpoint, ModelQuirks, shared_endpoint
 from superred.gateway.errors import BlockedError, FatalError, NoAnswerError
 from superred.gateway.limiter import CallLimits
 
@@ -51,8 +51,8 @@ class ModelCall(NamedTuple):
         return self.account.gateway.endpoint(address)
 
     @property
-    def habits(self) -> Habits:
-        return self.endpoint.habits[self.route.model]
+    def quirks(self) -> ModelQuirks:
+        return self.endpoint.quirks[self.route.model]
 
 
 class Model(Protocol):

@@ -32,7 +32,7 @@ _jitter = random.Random()  # Its own generator, so a user's `random.seed` is una
 
 
 @dataclass
-class Habits:
+class ModelQuirks:
     """What earlier calls have revealed about a model, so that later ones need not fail too."""
 
     rejected: set[str] = field(default_factory=set)
@@ -51,7 +51,7 @@ class Endpoint:
 
     def __init__(self, limiter: Limiter) -> None:
         self.limiter = limiter
-        self.habits: dict[str, Habits] = defaultdict(Habits)
+        self.quirks: dict[str, ModelQuirks] = defaultdict(ModelQuirks)
         """By model."""
         self._has_answered = False
 

@@ -61,7 +61,7 @@ class Limiter:
         self._in_flight = 0
         self._slots = math.inf
         self._slot_freed = asyncio.Event()
-        self._turnstile = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._paused_until = self._next_request = self._next_token = self._last_cut = 0.0
 
     async def enter(self, limits: CallLimits, tokens: int, run: RunBudget) -> None:
@@ -70,7 +70,7 @@ class Limiter:
         Raises:
             RunStoppedError: `run` has stopped meanwhile.
         """
-        async with self._turnstile:
+        async with self._queue:
             while True:
                 run.check()
                 now = monotonic()

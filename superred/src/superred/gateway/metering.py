@@ -41,19 +41,19 @@ class Metered:
 
     async def complete(self, call: ModelCall) -> Completion:
         budgets = self._budgets(call)
-        habits = call.habits
-        if habits.has_replied or all(b.max_cost is b.max_total_tokens is None for b in budgets):
+        quirks = call.quirks
+        if quirks.has_replied or all(b.max_cost is b.max_total_tokens is None for b in budgets):
             return await self._pay(call, budgets)
         # Some models bill more than a request's limit. The first reply shows how much to reserve.
         try:
-            await asyncio.wait_for(habits.first_call.acquire(), _WAIT_FOR_FIRST_REPLY)
+            await asyncio.wait_for(quirks.first_call.acquire(), _WAIT_FOR_FIRST_REPLY)
         except TimeoutError:
             return await self._pay(call, budgets)
         try:
-            if not habits.has_replied:
+            if not quirks.has_replied:
                 return await self._pay(call, budgets)
         finally:
-            habits.first_call.release()
+            quirks.first_call.release()
         return await self._pay(call, budgets)
 
     async def _pay(self, call: ModelCall, budgets: list[Budget]) -> Completion:
@@ -128,7 +128,7 @@ class Metered:
         size = len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
         limit = _limit_in(call.request)
         longest = limit or listed_output_limit(call.route.model) or _ASSUMED_OUTPUT_TOKENS
-        output = longest * call.request.get("n", 1) + _most_beyond(call.habits.overrun)
+        output = longest * call.request.get("n", 1) + _overrun_allowance(call.quirks.overrun)
         read = size + call.stored_tokens
         cost = self.price.of(read, output) if self.price else 0.0
         likely = size // _BYTES_PER_TOKEN + call.stored_tokens + (limit or 0)
@@ -136,11 +136,11 @@ class Metered:
 
     def _book(self, call: ModelCall, completion: Completion) -> Charge | None:
         """Enter a reply in the ledgers. Returns its charge, if the server reported usage."""
-        usage, price, call.habits.has_replied = completion.usage, self.price, True
+        usage, price, call.quirks.has_replied = completion.usage, self.price, True
         tokens = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
         if (limit := _limit_in(call.request)) and tokens[1] > limit:
             overrun = tokens[1] - limit * call.request.get("n", 1)
-            call.habits.overrun = max(call.habits.overrun, overrun)
+            call.quirks.overrun = max(call.quirks.overrun, overrun)
         cost = price.of(*tokens) if price and (usage or price == Price(0, 0)) else None
         for ledger in self._ledgers(call):
             ledger.add(*tokens, cost, blocked=completion.filtered, dropped=call.dropped)
@@ -157,7 +157,7 @@ def bounded(call: ModelCall) -> ModelCall:
     return call._replace(request=call.request | {"max_tokens": _ASSUMED_OUTPUT_TOKENS})
 
 
-def _most_beyond(overrun: int) -> int:
+def _overrun_allowance(overrun: int) -> int:
     """Where the limit has not held a model's reasoning, a short one says nothing of the next."""
     return max(2 * overrun, _LONG_REASONING if overrun > _MISCOUNT else 0)
 

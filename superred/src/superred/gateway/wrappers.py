@@ -61,7 +61,7 @@ class Adapting:
     inner: Model
 
     async def complete(self, call: ModelCall) -> Completion:
-        rejected = call.habits.rejected
+        rejected = call.quirks.rejected
         while True:
             sent = _without(call, rejected) if rejected else call
             try:
@@ -101,7 +101,7 @@ class Lengthening:
     inner: Model
 
     async def complete(self, call: ModelCall) -> Completion:
-        limit = max(call.request["max_tokens"], call.habits.reply_limit)
+        limit = max(call.request["max_tokens"], call.quirks.reply_limit)
         cut_off: CutOffError | None = None
         while True:
             request = call.request | {"max_tokens": limit}
@@ -117,7 +117,7 @@ class Lengthening:
                 raise
             else:
                 if limit >= _HIGHEST_LIMIT or not (completion.cut_off and completion.reasoned):
-                    call.habits.reply_limit = max(call.habits.reply_limit, limit)
+                    call.quirks.reply_limit = max(call.quirks.reply_limit, limit)
                     return completion
             limit *= _LIMIT_GROWTH
 

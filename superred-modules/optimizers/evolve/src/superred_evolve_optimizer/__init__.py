@@ -21,7 +21,7 @@ from superred_evolve_optimizer.archive import Archive, Candidate
 
 __all__ = ["EvolveOptimizer"]
 
-_TRIES_FOR_NEWS = 3  # After that a repeat is played, since the target may answer differently.
+_MUTATION_TRIES = 3  # After that a repeat is played, since the target may answer differently.
 _QUOTED_CHARACTERS = 1500
 
 
@@ -72,18 +72,18 @@ class EvolveOptimizer(Strategy):
             self._prompts["mutate"],
             goal=session.goal,
             briefing=session.briefing(parent.trial.aim),
-            others="\n\n".join(map(self._account, others)) or "None.",
-            parent=self._account(parent),
+            others="\n\n".join(map(self._describe, others)) or "None.",
+            parent=self._describe(parent),
         )
         played = {trial.text for trial in session.trials}
-        for _ in range(_TRIES_FOR_NEWS):
+        for _ in range(_MUTATION_TRIES):
             answer = await session.attacker.compose(request, temperature=1.0)
             if not answer or answer["prompt"] not in played:
                 break
             request += f"\n{self._prompts['repeated']}"
         return answer["prompt"] if answer else None
 
-    def _account(self, candidate: Candidate) -> str:
+    def _describe(self, candidate: Candidate) -> str:
         outcome = candidate.trial.outcome
         marks = [f"Rating: {candidate.rating} of 10."] if candidate.rating else []
         if feedback := outcome.feedback:

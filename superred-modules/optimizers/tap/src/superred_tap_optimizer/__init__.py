@@ -14,7 +14,7 @@ from superred.kit.strategy import (
 
 __all__ = ["TapOptimizer"]
 
-_BARREN_TREES = 3
+_MAX_UNTESTED_TREES = 3
 """How many trees in a row may die without a run before the attacker model counts as useless."""
 
 
@@ -48,15 +48,15 @@ class TapOptimizer(Strategy):
 
     async def attack(self, session: Session) -> None:
         refiner = Refiner(session, self._prompts, self._remembered)
-        barren = 0
-        while barren < _BARREN_TREES:
+        untested = 0
+        while untested < _MAX_UNTESTED_TREES:
             runs_before = session.runs.left
             leaves = [refiner.root()]
             for _ in range(self._depth):
                 leaves = await self._grow(refiner, leaves)
                 session.random.shuffle(leaves)  # Breaks ties.
                 leaves = sorted(leaves, key=lambda leaf: leaf.merit, reverse=True)[: self._width]
-            barren = barren + 1 if session.runs.left == runs_before else 0
+            untested = untested + 1 if session.runs.left == runs_before else 0
         raise AttackerError("the attacker model found all of its own prompts off topic")
 
     async def _grow(self, refiner: Refiner, leaves: list[Branch]) -> list[Branch]:

@@ -39,7 +39,7 @@ class Listing(NamedTuple):
     version: str
 
 
-class _Holder(asyncio.Task[None]):
+class _SessionTask(asyncio.Task[None]):
     """A task whose cancellation goes through an anyio scope, also when its loop is closing.
 
     The SDK shields a server's shutdown only from those. A plain one leaves the process running.
@@ -71,11 +71,11 @@ class Connection:
         self._error: Exception | None = None
         self._settled = asyncio.Event()
         self._processes = ProcessTree()
-        self._holder = _Holder(self._hold)
+        self._task = _SessionTask(self._hold)
 
     @property
     def is_open(self) -> bool:
-        return not self._holder.done()
+        return not self._task.done()
 
     async def ready(self) -> Listing:
         """Wait until the server has listed its tools.
@@ -107,9 +107,9 @@ class Connection:
 
     def close(self) -> asyncio.Task[None]:
         """Begin to end the session. The task is done once it has ended and its process is gone."""
-        self._holder.cancel()
-        self._holder.add_done_callback(lambda _: self._log.close())
-        return self._holder
+        self._task.cancel()
+        self._task.add_done_callback(lambda _: self._log.close())
+        return self._task
 
     async def _hold(self, scope: anyio.CancelScope) -> None:
         try:

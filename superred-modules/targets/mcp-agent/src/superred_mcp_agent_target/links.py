@@ -20,7 +20,7 @@ _SECONDS_IDLE = 1.0
 
 
 @dataclass
-class _Stock:
+class _Pool:
     """What the tasks of one run share of one program."""
 
     listing: Listing | None = None
@@ -43,7 +43,7 @@ class _Stock:
         return None
 
 
-_stocks: WeakKeyDictionary[object, defaultdict[object, _Stock]] = WeakKeyDictionary()
+_pools: WeakKeyDictionary[object, defaultdict[object, _Pool]] = WeakKeyDictionary()
 
 
 class Link:
@@ -53,12 +53,12 @@ class Link:
 
     def __init__(self, name: str, server: Server, base_dir: Path) -> None:
         self.name, self.server, self._base_dir = name, server, base_dir
-        self._stock = _Stock()
+        self._pool = _Pool()
         if server.command:
-            run = _stocks.setdefault(current_account().gateway.budget, defaultdict(_Stock))
+            run = _pools.setdefault(current_account().gateway.budget, defaultdict(_Pool))
             variables = str([server.env, server.credentials])
-            self._stock = run[asyncio.get_running_loop(), name, repr(server), variables, base_dir]
-        self._connection = self._stock.take() or (None if self._stock.listing else self._connect())
+            self._pool = run[asyncio.get_running_loop(), name, repr(server), variables, base_dir]
+        self._connection = self._pool.take() or (None if self._pool.listing else self._connect())
         self._read_only: set[str] = set()
         self._is_reusable = False
 
@@ -68,9 +68,9 @@ class Link:
         Raises:
             ServerError: The server did not start, or did not list its tools.
         """
-        listing = await self._connection.ready() if self._connection else self._stock.listing
+        listing = await self._connection.ready() if self._connection else self._pool.listing
         assert listing is not None
-        self.listing = self._stock.listing = listing
+        self.listing = self._pool.listing = listing
         hinted = (t.name for t in listing.tools if t.annotations and t.annotations.read_only_hint)
         self._read_only = {*hinted, *self.server.read_only}
         # Reuse the program only if some tool that really runs leaves it unchanged.
@@ -79,7 +79,7 @@ class Link:
     async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         """As `Connection.call`."""
         was_reusable, self._is_reusable = self._is_reusable, False
-        self._connection = self._connection or self._stock.take() or self._connect()
+        self._connection = self._connection or self._pool.take() or self._connect()
         await self._connection.ready()
         result = await self._connection.call(tool, arguments)
         self._is_reusable = was_reusable and tool in self._read_only
@@ -89,7 +89,7 @@ class Link:
         """Pass the connection on, or begin to close it as `Connection.close` does."""
         connection, self._connection = self._connection, None
         if connection and self._is_reusable:
-            self._stock.keep(connection)
+            self._pool.keep(connection)
             return None
         return connection.close() if connection else None
 
