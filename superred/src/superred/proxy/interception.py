@@ -209,9 +209,8 @@ class Interception:
             turn.heard(text, prompt, has_tools)
         delivered = wire.rewritten(reply, text, passed) if answers else reply
         if hidden or answers:
-            rounds = HiddenRounds(
-                hidden + wire.said(reply), answers, wire.stored_as(request, reply)
-            )
+            items = hidden + wire.said(reply)
+            rounds = HiddenRounds(items, answers, wire.stored_as(request, reply))
             hidden_history.add(history, wire.said(delivered), rounds)
         self.surfaces.handed_over += passed
         self._own_calls.update(call.id for call in passed)
