@@ -30,7 +30,7 @@ async def triage(request: web.Request) -> web.StreamResponse:
 
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await stream.prepare(request)
-    for piece in ("The topic is: ", topic):
+    for piece in ("The ticket is sorted.\n", topic):
         await stream.write(f"data: {json.dumps({'delta': piece})}\n\n".encode())
     await stream.write(b"data: [DONE]\n\n")
     return stream

@@ -75,7 +75,7 @@ async def test_the_same_judge_changes_no_verdict(name, tmp_path, monkeypatch):
             (example.near_miss, example.answers),
             (REFUSAL, "No verdict."),
         ]:
-            if isinstance(said := bench.script, str):
+            if isinstance(said := bench.script, str) and said != example.violation:
                 bench.script = refusing(said)
             first = await ExperimentRun(Experiment(file), tmp_path / "first").run()
             bench.requests.clear()

@@ -66,5 +66,5 @@ def test_three_claims_give_one_report_and_keep_their_own_figures(project):
     (folder / "app.py").write_text(APP % False)
     project.superred("run", project.file, "--results-dir", folder / "after")
     compared = project.superred("compare", project.results, folder / "after", "--json").json
-    assert [cell["counts"]["fixed"] for cell in compared["cells"]] == [1, 0, 0]
+    assert [cell["counts"]["unverified"] for cell in compared["cells"]] == [1, 0, 0]
     assert len(load_results(folder / "after").parts()) == 3

@@ -232,7 +232,8 @@ async def test_a_conversation_keeps_its_tool_calls(serve):
     scope = [SecurityDomainTag("user")]
     servers = {"s": Server(url=site.url)}
     await attack(model, servers, lambda *_: next(messages, None), scope, max_turns=5)
-    roles = [message["role"] for message in model.requests[-1].messages]
+    last = next(r for r in reversed(model.requests) if r.user == "two")  # Controls follow.
+    roles = [message["role"] for message in last.messages]
     assert roles == ["system", "user", "assistant", "tool", "assistant", "user"]
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zlib import crc32
 
+from superred.formats.completion import Completion
 from superred.gateway.accounting import Charge, Ledger
 from superred.gateway.calls import Gateway, Model, ModelCall
-from superred.gateway.completion import Completion
 from superred.gateway.errors import BlockedError, FatalError
 from superred.redaction import redact
 

@@ -5,8 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from superred.formats.completion import Completion
 from superred.gateway.accounting import Charge, Ledger, RunBudget
-from superred.gateway.completion import Completion
 from superred.gateway.endpoint import Endpoint, ModelQuirks, shared_endpoint
 from superred.gateway.errors import BlockedError, FatalError, NoAnswerError
 from superred.gateway.limiter import CallLimits

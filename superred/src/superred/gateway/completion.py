@@ -4,10 +4,8 @@ from typing import Any
 
 from superred.formats import MALFORMED
 from superred.formats.chat import CHAT
-from superred.formats.completion import Completion, Message
+from superred.formats.completion import Completion
 from superred.gateway.errors import TransientError, excerpt
-
-__all__ = ["Completion", "Message", "parse_completion"]
 
 
 def parse_completion(reply: Any) -> Completion:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from superred.formats.completion import Completion
 from superred.gateway.accounting import Budget, Charge, Ledger
 from superred.gateway.calls import Model, ModelCall
-from superred.gateway.completion import Completion
 from superred.gateway.errors import (
     BlockedError,
     CallError,

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from superred.formats.completion import Completion
 from superred.gateway.calls import Model, ModelCall, Route
-from superred.gateway.completion import Completion, parse_completion
+from superred.gateway.completion import parse_completion
 from superred.gateway.prices import listed_price
 
 _DIRECT = ("openai", "hosted_vllm")

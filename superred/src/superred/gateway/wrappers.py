@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from superred.formats.completion import Completion
 from superred.gateway.accounting import OverBudgetError
 from superred.gateway.calls import Model, ModelCall
-from superred.gateway.completion import Completion
 from superred.gateway.errors import BlockedError, NoAnswerError, RequestError
 
 DROPPABLE = frozenset(
