@@ -1,11 +1,14 @@
 """The `superred` command. Each subcommand is a module here, imported when it is asked for."""
 
+import atexit
 import importlib
 import io
 import json
 import os
 import pkgutil
 import sys
+import threading
+import time
 import traceback
 from contextlib import suppress
 from typing import Any
@@ -15,8 +18,32 @@ import click
 from superred.cli._shell import EXIT_CODES
 from superred.redaction import redact_error
 
+_MAIN = threading.main_thread().ident
+_SECONDS_FOR_THREADS, _SECONDS_FOR_EXIT_HANDLERS = 2, 10
+
+
+def _outlast_threads(code: int) -> None:
+    """Python waits for every thread that is no daemon, and an application's may never end."""
+    time.sleep(_SECONDS_FOR_THREADS)
+    if any(t.is_alive() and not t.daemon and t.ident != _MAIN for t in threading.enumerate()):
+        with suppress(RuntimeError):  # Some versions start no thread during shutdown.
+            threading.Timer(_SECONDS_FOR_EXIT_HANDLERS, os._exit, [code]).start()
+        atexit._run_exitfuncs()
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(code)
+
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """The command as a process of its own."""
+        try:
+            return self.main(*args, **options)
+        except SystemExit as ending:
+            if not args:
+                threading.Thread(target=_outlast_threads, args=[ending.code], daemon=True).start()
+            raise
+
     def main(self, *args: Any, **options: Any) -> Any:
         """Python and click end most failures with 1, which here means a violation."""
         for stream in sys.stdout, sys.stderr:

@@ -17,6 +17,7 @@ import click
 
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.text import printable
+from superred.settings.private import spare_paths
 from superred.redaction import print_json, redact, redact_error
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 EXIT_CODES = {"held": 0, "violated": 1, "bad usage": 2, "inconclusive": 3, "interrupted": 130}
+_ENDINGS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -56,6 +58,7 @@ def reports(action: Callable[..., Output]) -> Callable[..., None]:
             output = _failure("Interrupted.", "interrupted")
         except BaseException:  # Python's own exit code, 1, would read as a violation.
             output = _failure(redact_error(traceback.format_exc()), "inconclusive")
+        spare_paths(*arguments.values())
         if as_json:
             print_json(output.data)
         if failed or not as_json:
@@ -71,9 +74,18 @@ def echo(text: str, *, err: bool = False) -> None:
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
-    """Run `work`. Ctrl-C or SIGTERM cancels it, and then raises `KeyboardInterrupt`."""
+    """Run `work`. A signal to end cancels it, and then raises `KeyboardInterrupt`."""
+
+    def interrupt(number: int, frame: object) -> None:
+        if number != signal.SIGTERM:  # A closing terminal and its shell each send a hangup.
+            signal.signal(number, lambda *_: None)
+        signal.raise_signal(signal.SIGINT)
+
     with suppress(ValueError):  # Only the main thread can take signals.
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        for number in signal.Signals:
+            # `nohup` asks for a hangup to be ignored.
+            if number.name in _ENDINGS and signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, interrupt)
         # A background job starts with SIGINT ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
     return asyncio.run(work)

@@ -31,6 +31,7 @@ from superred.experiments.experiment import Experiment, PlannedCell
 from superred.gateway.errors import FatalError
 from superred.gateway.transports import local
 from superred.report.html import REPORT, render_report
+from superred.settings.private import spare_paths
 from superred.verdict.replies import Refusals
 
 MINIMIZED = "regression-of-findings.json"
@@ -188,6 +189,7 @@ class ExperimentRun:
 
     def _write_manifest(self, folders: dict[CellKey, str], started: str) -> None:
         experiment, folder, extended = self._experiment, self._folder, self._experiment.extended
+        spare_paths(self._results_dir, Path(experiment.file.name), extended and Path(extended.name))
         manifest = {
             "name": experiment.name,
             "file": os.path.relpath(experiment.file, folder.path.resolve()),

@@ -43,6 +43,11 @@ def keep_free_form(name: str, value: Any, mark: Mark | None = None) -> None:
             _keep(inner, text, is_nested)
 
 
+def spare_paths(*values: object) -> None:
+    """Keep the paths among `values` whole in outputs, even if one is named after a setting."""
+    redaction.spare(lambda: " ".join(str(v) for v in values if isinstance(v, os.PathLike)))
+
+
 def _texts(name: str, value: Any, mark: Mark | None, depth: int) -> Iterator[tuple[str, str, bool]]:
     """Each text in `value`, with the name that it goes by, and whether it is inside a container."""
     if mark not in (None, Mark.ADDRESS, Mark.HEADERS) or depth > _DEEPEST:

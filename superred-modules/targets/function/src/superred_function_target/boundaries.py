@@ -14,9 +14,11 @@ from superred import (
     ObservableEvent,
     SecurityDomainTag,
 )
+from superred.gateway.errors import RequestError
 from superred.kit.dialogue import SHOWN, SYSTEM_TAG
 from superred.kit.evidence import tool_call_text
 from superred.kit.surfaces import named, offer
+from superred_function_target.calling import within_limit
 from superred_function_target.structured import as_text, rewritten
 
 Role = Literal["document", "memory", "system_prompt", "model_response", "tool_description"]
@@ -94,7 +96,7 @@ class Crossings:
             asked = tool_call_text(boundary, {} if request is None else request, "executed")
         else:
             asked = point.description if request is None else str(request)
-        self._check_open()
+        self._admit(value)
         work = self._offered(point, asked, value)
         answer = self._context.copy().run(asyncio.run_coroutine_threadsafe, work, self._loop)
         self._waiting.add(answer)
@@ -110,7 +112,7 @@ class Crossings:
             self._raise(error)
 
     def record(self, boundary: str, content: object, denied: bool = False) -> None:
-        self._check_open()
+        self._admit(content)
         if boundary == "user":
             observable = SHOWN
         elif boundary == "system" or not self._points:
@@ -137,9 +139,13 @@ class Crossings:
         if self.error and not error:
             raise self.error
 
-    def _check_open(self) -> None:
+    def _admit(self, content: object) -> None:
         if self._closed:
             raise RuntimeError("the test has ended this call")
+        try:
+            within_limit(content if isinstance(content, str) else "")
+        except RequestError as error:
+            self._raise(error)
 
     def _point(self, boundary: str) -> Controllable:
         try:
