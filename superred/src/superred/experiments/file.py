@@ -1,6 +1,8 @@
 """The keys of an experiment file, and the usual mistakes in writing one."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -146,14 +148,28 @@ def read_toml(file: Path) -> Table:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ConfigurationError(f"cannot read {file}: save it as UTF-8") from None
     except OSError as error:
         raise ConfigurationError(f"cannot read {file}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(f"cannot read {file}: {error}{_hint(str(error), text)}") from None
     except (ValueError, RecursionError) as error:
-        hints = (hint for start, hint in _SYNTAX_HINTS.items() if str(error).startswith(start))
-        raise ConfigurationError(". ".join([f"cannot read {file}: {error}", *hints])) from None
+        raise ConfigurationError(f"cannot read {file}: {error}") from None
+
+
+def _hint(error: str, text: str) -> str:
+    """The likely cause of a syntax error. Before Python 3.14, only its message gives its place."""
+    if place := re.search(r"line (\d+), column (\d+)\)$", error):
+        line = text.split("\n")[int(place[1]) - 1]
+        sign = line[int(place[2]) - 1 :][:1]
+        if line.lstrip().startswith(("```", "~~~")):
+            return ". That line is a Markdown fence: remove it, and the one that closes it."
+        if not sign.isascii() and not error.startswith("Unescaped"):
+            name = f"U+{ord(sign):04X} {unicodedata.name(sign, '')}".strip()
+            return f". The character there is {name}: use plain spaces and straight quotes."
+    return "".join(f". {hint}" for start, hint in _SYNTAX_HINTS.items() if error.startswith(start))
 
 
 def check_layout(tables: Table) -> None:
