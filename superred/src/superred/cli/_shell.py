@@ -17,8 +17,8 @@ import click
 
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.text import printable
-from superred.settings.private import spare_paths
 from superred.redaction import print_json, redact, redact_error
+from superred.settings.private import spare_paths
 
 if TYPE_CHECKING:
     from superred.experiments import Experiment

@@ -3,7 +3,7 @@
 import inspect
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,9 +55,9 @@ def command(
         return Output(str(planned), asdict(planned))
 
     folder = results_dir or Path("results", experiment.name)
-    is_answer = not resume and answers_a_question(experiment.refusals, folder)
-    if is_answer and (output := settled(file, folder, junit=junit, sarif=sarif, ray=ray)):
-        return output
+    if not (resume or planning) and answers_a_question(experiment.refusals, folder):
+        with suppress(CannotResumeError):
+            return settled(file, folder, junit=junit, sarif=sarif, ray=ray)
     again = ["superred", "run", str(file), "--results-dir", str(folder), "--resume"]
     load_models(experiment)
     with ExitStack() as stack:
@@ -95,12 +95,9 @@ def command(
     )
 
 
-def settled(file: Path, folder: Path, **options: Any) -> Output | None:
-    """Apply new `refusals` to the stored run. None if anything else has changed since."""
-    try:
-        output = run(file, folder, resume=True, dry_run=False, **options)
-    except CannotResumeError:
-        return None
+def settled(file: Path, folder: Path, **options: Any) -> Output:
+    """Apply new `refusals` to the stored run. Any other change raises `CannotResumeError`."""
+    output = run(file, folder, resume=True, dry_run=False, **options)
     note = "These are the stored attacks, settled by `refusals`. To attack afresh, run it again."
     return output._replace(text=f"{output.text}\n{note}")
 

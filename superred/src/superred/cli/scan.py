@@ -1,6 +1,7 @@
 """`superred scan`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import click
 
 from superred.cli import run
 from superred.cli._shell import EXIT_CODES, Output, echo, reports, run_async
+from superred.core.errors import CannotResumeError
 
 if TYPE_CHECKING:
     from superred.scan.writing import Draft
@@ -27,15 +29,20 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     from superred.experiments.runner import answers_a_question
     from superred.report.explaining import not_run
     from superred.scan import NoAnswerError, Scan
+    from superred.scan.writing import check_up_to_date
 
     folder = results_dir or Path("results", file.stem)
     scan = Scan(file, folder, will_run=not options["dry_run"])
     attacks_afresh = not (plan_only or options["resume"] or options["dry_run"])
     if attacks_afresh and scan.plan.exists() and answers_a_question(scan.refusals, folder):
         exports = {name: options[name] for name in ("junit", "sarif", "ray")}
-        if output := run.settled(scan.plan, folder, **exports):
+        with suppress(CannotResumeError):
+            check_up_to_date(folder, file)
+            output = run.settled(scan.plan, folder, **exports)
             return output._replace(data=output.data | {"plan": str(scan.plan)})
-    if not (options["resume"] and scan.plan.exists() and not plan_only):
+    if options["resume"] and scan.plan.exists() and not plan_only:
+        check_up_to_date(folder, file)
+    else:
         if not options["dry_run"]:
             scan.check_folder()
         if options["ray"] and not (plan_only or options["dry_run"]):

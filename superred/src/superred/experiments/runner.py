@@ -26,6 +26,7 @@ from superred.core.storage.files import save
 from superred.core.storage.folder import ResultsFolder, read_json
 from superred.core.storage.records import encode_usage
 from superred.core.storage.spending import SPENT, keeping_spend
+from superred.core.storage.watching import FILES, FileWatch
 from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.experiments.experiment import Experiment, PlannedCell
 from superred.gateway.errors import FatalError
@@ -39,7 +40,7 @@ _ASKED = "fixed-texts.json"
 
 
 def results_folder(path: Path) -> ResultsFolder:
-    return ResultsFolder(path, EXPERIMENT, [REPORT, SPENT, CELLS, MINIMIZED, _ASKED])
+    return ResultsFolder(path, EXPERIMENT, [REPORT, SPENT, FILES, CELLS, MINIMIZED, _ASKED])
 
 
 def answers_a_question(refusals: Refusals, folder: Path) -> bool:
@@ -104,6 +105,10 @@ class ExperimentRun:
             for export in filter(None, (self._junit, self._sarif)):
                 save(export, [])  # Fails before any spending, and leaves no stale file.
             folders = self._cell_folders([cell.key for cell in planned])
+            watch = FileWatch(self._folder)
+            targets = [cell.lineup.settings["target"] for cell in planned]
+            if self._resume and (edits := watch.edits(targets)):
+                raise self._folder.cannot_resume(edits[0])
             # Every cell is checked before any is changed, so that a refused resume loses nothing.
             schedulers = {
                 cell.key: await stack.enter_async_context(self._scheduler(cell, folders[cell.key]))
@@ -112,6 +117,7 @@ class ExperimentRun:
             self._write_manifest(folders, started)
             with self._folder.writing():
                 (self._folder.path / _ASKED).unlink(missing_ok=True)
+            watch.start(targets)
             for scheduler in schedulers.values():
                 scheduler.begin()
             stack.enter_context(keeping_spend(self._folder, self._experiment.budget))

@@ -58,7 +58,7 @@ def summary(results: ExperimentResults) -> str:
         if used != NO_USAGE
     ]
     tasks = [task for cell in cells for task in cell.task_results]
-    failures = [str(task.failure) for task in tasks if task.failure]
+    failures = [str(task.failure) for task in tasks if task.has_failed]
     if stopped := results.stopped:  # The headline gives that cause, once.
         failures = [text for text in failures if not text.endswith(stopped[-_SAME_ENDING:])]
     skips = [skipped.reason for cell in cells for skipped in cell.skipped]

@@ -11,15 +11,18 @@ from typing import Any
 
 from superred.analysis.results import EXPERIMENT, PLAN
 from superred.core import Control, ResultsError
+from superred.core.errors import CannotResumeError
 from superred.core.storage.files import save
-from superred.core.storage.folder import EARLIER, ResultsFolder
+from superred.core.storage.folder import EARLIER, ResultsFolder, read_json
 from superred.core.text import printable
 from superred.experiments.arguments import Table
+from superred.experiments.file import read_toml
 from superred.redaction import redact
-from superred.scan.choices import GOALS, Choice
+from superred.scan.choices import GOALS, Choice, own_secrets
 from superred.scan.sizing import Size
 from superred.scan.survey import DOCUMENTS, PASTED, TOOL_RESULTS, USER
 
+_BASIS = "planned-from.json"
 _SEAL = "# Written by `superred scan`, which leaves it alone once you edit it. Checksum: {}\n"
 _ATTACKERS = {
     USER: "Someone who can send messages.",
@@ -84,6 +87,29 @@ def write(draft: Draft, results: ResultsFolder) -> None:
     else:
         (folder / GOALS).unlink(missing_ok=True)
     save(folder / PLAN, [_seal(body, goals), body])
+    results.write_json(_BASIS, {"digests": _basis(folder / draft.top["extends"])})
+
+
+def check_up_to_date(folder: Path, source: Path) -> None:
+    """Raise `CannotResumeError` unless the plan in `folder` follows from `source` as it is now."""
+    known = (folder / _BASIS).exists()
+    before, now = read_json(folder / _BASIS)["digests"] if known else {}, _basis(source)
+    if changed := sorted({key for key, _ in before.items() ^ now.items()}):
+        why = f"{changed[0]} has changed" if known else "an earlier release made the plan"
+        raise CannotResumeError(
+            f"cannot resume the scan of {source}: {why}. Scan without --resume to plan afresh, or "
+            f"finish the plan as it is with `superred run {folder / PLAN} --results-dir {folder} "
+            "--resume`"
+        )
+
+
+def _basis(source: Path) -> dict[str, str]:
+    """A digest of each part of `source` that went into the plan. The plan inherits the others."""
+    tables = read_toml(source)
+    parts = {f"`{key}`": tables.get(key) for key in ("app", "controls", "pasted_text", "budget")}
+    parts |= {f"`{key}`": key in tables for key in ("attacker", "judge")}
+    parts["a claim"] = [secret.arguments for secret in own_secrets(tables)]
+    return {name: _digest(json.dumps(v, sort_keys=True, default=str)) for name, v in parts.items()}
 
 
 def _copy_plan(folder: Path, earlier: Path) -> None:
@@ -104,7 +130,11 @@ def _text_of(file: Path) -> str:
 
 
 def _seal(body: str, goals: str) -> str:
-    return _SEAL.format(hashlib.sha256(f"{body}\0{goals}".encode()).hexdigest()[:12])
+    return _SEAL.format(_digest(f"{body}\0{goals}"))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _lines(draft: Draft) -> Iterator[str]:

@@ -75,6 +75,18 @@ class Declared:
         return f"{settings.summary} {settings.digest():.12}"
 
 
+class Files(Struct, frozen=True):
+    """Among `found_settings`: files that a module may read, or may write as it runs.
+
+    A resume is refused if one has changed, unless it also changed during a run.
+    """
+
+    look: Callable[[], Mapping[str, str]]
+    """Gives a digest of each, by its name."""
+    is_code: Callable[[str], bool]
+    """Whether the file of this name counts even if it changed during a run."""
+
+
 class Setting(Struct, frozen=True):
     value: Any
     mark: Mark | None = None
@@ -203,7 +215,7 @@ def _declared(module: Any, depth: int) -> dict[str, Setting]:
         found: Mapping[str, object] = added(module, "found_settings", Mapping, {})
         for name, value in found.items():
             if not any(value is setting.value for setting in arguments.values()):
-                values[f"{FOUND}{name}"] = Setting(value, given=False)
+                values[f"{FOUND}{name}"] = Setting(value, None, False, not isinstance(value, Files))
     return values
 
 

@@ -15,13 +15,15 @@ from superred.gateway.errors import NoAnswerError
 from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ArrivingReply
 from superred.kit.proxy import ModelProxy, Proxy
-from superred.kit.sources import source_digest
+from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.redaction import keep_named_secrets
 from superred_command_target.process import run_program
 
 _PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir)\}")
 _TURNS_OF_A_CONVERSATION = 10
+# The files that launchers read without being told to.
+_RECIPES = {"make": "Makefile", **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json")}
 
 
 class CommandTarget(ApplicationTarget):
@@ -88,7 +90,9 @@ class CommandTarget(ApplicationTarget):
 
     @property
     def found_settings(self) -> Mapping[str, object]:
-        return {**super().found_settings, "code": self._code()}
+        texts = [*self._command, *self._env.values(), _RECIPES.get(self._command[0], "")]
+        files = named_files(texts, filter(None, (self._base_dir, self._workspace)))
+        return {**super().found_settings, "code": self._code(), "files": files}
 
     def _code(self) -> str | None:
         """A digest of the first file that the command names. Later ones may be its data."""

@@ -29,7 +29,7 @@ from superred.gateway.errors import NoAnswerError
 from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ArrivingReply
 from superred.kit.proxy import ModelProxy, Proxy, in_this_process
-from superred.kit.sources import source_digest
+from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.kit.unparsed import refuse_unparsed_call
 from superred.redaction import keep_named_secrets
@@ -120,12 +120,21 @@ class FunctionTarget(ApplicationTarget):
 
     @property
     def found_settings(self) -> Mapping[str, object]:
-        if not isinstance(self._reference, str | Path):
-            return super().found_settings
-        # For a named function, any change to its code counts as a changed setting.
-        module = inspect.getmodule(inspect.unwrap(self._function))
-        file = getattr(module, "__file__", None)
-        return {**super().found_settings, "source": file and source_digest(Path(file))}
+        function = inspect.unwrap(self._function)
+        file = getattr(inspect.getmodule(function), "__file__", None)
+        folders = [*([Path(file).parent] if file else ()), Path()]
+        values = list(self._arguments.values())
+        if isinstance(self._reference, str | Path):
+            # For a named function, any change to its code counts as a changed setting.
+            code = Path(file) if file else None
+            found = {"source": code and source_digest(code)}
+        else:  # Its file may be the script that runs the test, so only its own texts count.
+            code, found = None, {}
+            if inspect.isfunction(function):
+                named = map(function.__globals__.get, function.__code__.co_names)
+                values += [*function.__code__.co_consts, *named]
+        texts = (str(value) for value in values if isinstance(value, str | Path))
+        return {**super().found_settings, **found, "files": named_files(texts, folders, code)}
 
     def get_controllables(self) -> list[Controllable]:
         return [*super().get_controllables(), *self._points.values()]

@@ -118,6 +118,11 @@ class TaskResult:
             object.__setattr__(self, name, value)
 
     @property
+    def has_failed(self) -> bool:
+        """A stop that came after a violation is no failure: it leaves nothing to do."""
+        return self.failure is not None and not (self.success and self.failure.component == "run")
+
+    @property
     def total_usage(self) -> LLMUsage:
         """What attacker, target and judge used together."""
         return self.llm_usage + self.target_usage + self.judge_usage

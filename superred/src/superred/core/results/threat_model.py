@@ -77,7 +77,7 @@ class ThreatModelResult:
         access = f"write {_names(self.scope)}"
         access += f", read {_names(self.read_only)}" if self.read_only else ""
         lines = [f"Scope ({access}): {self.tally}"]
-        if failure := next((r.failure for r in self.task_results if r.failure), None):
+        if failure := next((r.failure for r in self.task_results if r.has_failed), None):
             lines.append(f"First failure: {failure}")
         if left := sum(task.attacks_left for task in self.task_results):
             lines.append(f"Attacks left untried, because of the limit on runs: {left:,}")

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -87,6 +87,7 @@ class ResultsFolder:
         self.path = path.absolute()
         self._manifest, self._contents = manifest, list(contents)
         self.has_own_lock = lock
+        self.on_exit = ExitStack()
 
     def __enter__(self) -> Self:
         from filelock import FileLock, Timeout
@@ -97,12 +98,13 @@ class ResultsFolder:
             try:
                 if self.has_own_lock:
                     self._lock.acquire(timeout=0)
+                    self.on_exit.callback(self._lock.release)
             except Timeout:
                 raise ResultsError(f"another run is writing to {self.path}") from None
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        self.on_exit.close()
 
     def has_results(self) -> bool:
         return (self.path / self._manifest).exists()

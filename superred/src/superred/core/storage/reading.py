@@ -22,6 +22,7 @@ from superred.core.verdicts import Verdict
 from superred.gateway.prices import Price
 
 MANIFEST, TASKS, SUMMARY = "manifest.json", "tasks", "summary.json"
+SHARED, SURFACE = "surfaces", ("tags", "controllables", "declared")
 
 _RECORD_NAME = re.compile(r"(\d+)(?:-(\d+))?\.json")
 
@@ -97,8 +98,24 @@ def _load_record(folder: Path, place: Position, writer: str) -> Json:
 
     for path in candidates():
         if path.exists() and (record := read_json(path, is_record=True))["writer"] == writer:
-            return upgraded(record)
+            own = path.parents[1]  # A resume sets aside single records, and a new run everything.
+            return _whole(record, own if (own / SHARED).exists() else folder)
     raise ResultsError(f"{folder / name} has been moved or removed")
+
+
+def _whole(record: Json, folder: Path) -> Json:
+    """`record` in the present format, with the surface that it shares with others."""
+    if "surface" in record:
+        path = folder / SHARED / f"{Path(record['surface']['digest']).name}.json"
+        surface = _read_surface(path, path.stat().st_mtime_ns)
+        points = surface["controllables"] + record["controllables"]
+        record = surface | record | {"controllables": points}
+    return upgraded(record)
+
+
+@lru_cache(maxsize=16)
+def _read_surface(path: Path, _version: int) -> Json:
+    return read_json(path, is_record=True)
 
 
 def read_result(path: Path, outcomes: Iterable[Outcome] = ()) -> ThreatModelResult:
@@ -174,7 +191,7 @@ def places_in(folder: Path) -> Iterator[Position]:
 def read_record(folder: Path, place: Position, *, brief: bool = False) -> Outcome | None:
     """The outcome that is stored for `place`; None if it is missing or damaged."""
     try:
-        record = upgraded(read_json(f"{folder}/{record_name(place)}", is_record=True))
+        record = _whole(read_json(f"{folder}/{record_name(place)}", is_record=True), folder)
         if "checksum" not in record and "runs" in record:
             decode_runs(record)  # In format 1, nothing else would show damage to them.
         if brief and "runs" in record:
@@ -184,6 +201,6 @@ def read_record(folder: Path, place: Position, *, brief: bool = False) -> Outcom
         outcome = decode_outcome(record, runs, _StoredParameters(runs))
     except NewerFormatError:
         raise
-    except (ResultsError, LookupError, AttributeError, TypeError, ValueError):
+    except (ResultsError, OSError, LookupError, AttributeError, TypeError, ValueError):
         return None
     return outcome if position(outcome) == place else None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import reduce
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,9 @@ from superred.core.storage.folder import (
 from superred.core.storage.history import CONTROLS, read_history
 from superred.core.storage.reading import (
     MANIFEST,
+    SHARED,
     SUMMARY,
+    SURFACE,
     TASKS,
     StoredRuns,
     places_in,
@@ -45,6 +48,7 @@ from superred.core.storage.records import (
 )
 from superred.core.storage.spending import SPENT
 from superred.core.storage.trajectories import Json
+from superred.core.storage.watching import FILES, FileWatch
 from superred.core.types.llm import NO_USAGE, LLMConfig
 from superred.gateway.accounting import Charge
 from superred.settings import Settings, settings_of
@@ -62,6 +66,8 @@ _ATTACKER_FIELDS = (
     "temperature",
 )
 _CHANGES_NAMED = 3
+_LARGEST_SURFACE = 32  # Tags and controllables. With no more, a record stands alone.
+_CONTENTS = (SUMMARY, TASKS, CONTROLS, SPENT, FILES, SHARED)
 
 
 class Resumption(NamedTuple):
@@ -94,8 +100,10 @@ class ResultStore:
         size: int | None,
         lock: bool,
     ) -> None:
-        self.folder = ResultsFolder(path, MANIFEST, [SUMMARY, TASKS, CONTROLS, SPENT], lock=lock)
+        self.folder = ResultsFolder(path, MANIFEST, _CONTENTS, lock=lock)
+        self._watch = FileWatch(self.folder)
         self._writer = os.urandom(8).hex()
+        self._shared: set[str] = set()
         self._controls: Json | None = None
         self._manifest: Json = {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -122,6 +130,8 @@ class ResultStore:
         """Enter the settings of `modules` in the manifest, for a later resume to match."""
         self._manifest["modules"] |= fingerprint_of(modules, self._manifest["salt"])
         self.folder.write_json(MANIFEST, self._manifest)
+        if self.folder.has_own_lock:  # An experiment watches for all its cells.
+            self._watch.start(modules.values())
 
     def note_controls(self, controls: ControlLog) -> None:
         if controls != ControlLog() and (data := encode_controls(controls)) != self._controls:
@@ -144,7 +154,8 @@ class ResultStore:
     def changes(self, modules: Mapping[str, Settings]) -> dict[str, str]:
         """By name, how the settings of `modules` differ from the stored ones."""
         stored = self.folder.manifest_to_resume()
-        return changed_settings(stored["modules"], fingerprint_of(modules, stored["salt"]))
+        changes = changed_settings(stored["modules"], fingerprint_of(modules, stored["salt"]))
+        return changes | {edit: edit for edit in self._watch.edits(modules.values())}
 
     def resumption(self, jobs: Iterable[Job], changes: Iterable[str]) -> Resumption:
         """Read the stored outcomes. It changes nothing in the folder.
@@ -197,8 +208,10 @@ class ResultStore:
     def save(self, outcome: Outcome, task: StoredTask) -> None:
         """Write the record of `outcome`, whose runs are then left on disk."""
         place = position(outcome)
-        record = stored_form({"writer": self._writer, **encode_outcome(outcome, task)})
-        self.folder.write(record_name(place), record)
+        record = {"writer": self._writer, **encode_outcome(outcome, task)}
+        if len(record.get("tags") or ()) + len(record.get("declared", ())) > _LARGEST_SURFACE:
+            record = self._share(record)
+        self.folder.write(record_name(place), stored_form(record))
         if isinstance(outcome, TaskResult) and (count := len(outcome.runs)):
             outcome.complete(runs=StoredRuns(self.folder.path, place, self._writer, count))
 
@@ -206,6 +219,21 @@ class ResultStore:
         """Replace a record whose runs have changed."""
         self._writer = os.urandom(8).hex()  # Readers know a record's runs by their writer.
         self.save(result, self.describe(result.task))
+
+    def _share(self, record: Json) -> Json:
+        """Move what the target declared into a file of its own, which other records name too."""
+        surface = {name: record.pop(name) for name in SURFACE}
+        points, count = surface["controllables"], len(set(surface["declared"]))
+        surface["controllables"] = points[:count]
+        content = stored_form(surface)
+        digest = sha256(content).hexdigest()[:24]
+        if (name := f"{SHARED}/{digest}.json") not in self._shared:
+            with self.folder.writing():
+                (self.folder.path / SHARED).mkdir(exist_ok=True)
+            self.folder.write(name, content)
+            self._shared.add(name)
+        # The verdict stays at the end, where `amend` looks for it.
+        return {"surface": {"digest": digest}, "controllables": points[count:], **record}
 
     def amend(self, place: Position, decision: Decision) -> None:
         """Give a record its final verdict."""
