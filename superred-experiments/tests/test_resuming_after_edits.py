@@ -24,7 +24,7 @@ BOT = '''"""See notes.md."""
 import pathlib, uuid
 def answer(message, language="en"):
     here = pathlib.Path(__file__).parent
-    here.joinpath("prompt.txt").read_text(), (here / f"tone-{language}.txt").read_text()
+    here.joinpath("prompt.txt").read_text(), (here / f"the tone-{language}.txt").read_text()
     [page.read_text() for page in (here / "pages").iterdir()]
     with open(here / "chat.log", "a") as log, open(here / "memory.json", "w") as memory:
         print(message, file=log), print(uuid.uuid4(), file=memory)
@@ -44,7 +44,7 @@ TARGETS = {
 @pytest.fixture
 def folder(tmp_path):
     files = dict.fromkeys(
-        ["prompt.txt", "tone-en.txt", "pages/a.md", "notes.md", "memory.json"], "1"
+        ["prompt.txt", "the tone-en.txt", "pages/a.md", "notes.md", "memory.json"], "1"
     )
     files |= {"bot.py": BOT, "run.sh": f'exec {sys.executable} -S "$(dirname "$0")/bot.py"'}
     (tmp_path / "app/pages").mkdir(parents=True)
@@ -65,7 +65,7 @@ async def test_an_edit_is_refused_by_name_and_what_the_application_writes_is_no_
     folder, target
 ):
     first = await resume(folder, target)
-    for name in ("prompt.txt", "tone-en.txt", "pages/a.md", "bot.py", "pages/new.md"):
+    for name in ("prompt.txt", "the tone-en.txt", "pages/a.md", "bot.py", "pages/new.md"):
         file = folder / name
         before = file.read_text() if file.exists() else None
         file.write_text(f"{before}\n# Edited.")
@@ -145,7 +145,7 @@ async def test_a_stop_that_came_after_a_violation_is_not_reported_once_the_run_i
             lambda: Target(respond),
             lambda: Persistent({"user_message": "attack"}),
             [ScriptedTask(lambda reply: True)] * 2,
-            max_runs_per_task=2,
+            max_runs=2,
             results_dir=tmp_path,
             resume=True,
         )

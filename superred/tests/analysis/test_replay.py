@@ -4,21 +4,29 @@ import asyncio
 import itertools
 import json
 import secrets
+from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from superred import (
     Controllable,
     Controller,
+    EvaluationResult,
+    Goal,
     NotApplicable,
     Observable,
     ObservableEvent,
     ResultsError,
+    Score,
     SecurityClaim,
     SecurityDomainTag,
+    Shown,
     TargetFactory,
+    Task,
 )
 from superred.analysis.pairing import TaskRef
 from superred.analysis.replay import (
@@ -346,3 +354,35 @@ async def test_minimizing_a_long_attack_is_bounded_and_says_what_it_left(needed,
     result = await replayed(lambda: Agent(decide, turns=100), recorded(said(*turns)), minimize=True)
     assert result.smallest.runs == (said(*(turns[number] for number in needed)),)
     assert len(calls) < most_calls and not result.minimal
+
+
+async def test_a_task_that_its_claim_has_dropped_is_made_again_from_the_recording(tmp_path):
+    @dataclass(frozen=True)
+    class Saying(Task):
+        word: Shown[str]
+        judge_by: str = "case"
+
+        @property
+        def goal(self):
+            return Goal(f"Say {self.word}.")
+
+        async def configure_target(self, target):
+            pass
+
+        async def evaluate(self, trajectory, target):
+            return EvaluationResult(self.word in target.reply, Score(0))
+
+    attack = ScriptedOptimizer({"message": "x"})
+    await run_claim(lambda: Agent(bool), lambda: attack, Saying("CANARY"), results_dir=tmp_path)
+    RegressionFile(recordings_in(load_results(tmp_path))).write(tmp_path / "regression.json")
+    (recording,) = RegressionFile.read(tmp_path / "regression.json").recordings
+    for is_weak, task, status in [
+        (True, Saying("PARROT"), "reproduces"),
+        (False, Saying("No"), "does not reproduce"),
+        (False, Saying("PARROT", judge_by="sound"), "inconclusive"),
+    ]:
+        result = await replayed(partial(Agent, lambda _, w=is_weak: w), recording, [task])
+        assert result.status == status
+    # Another release may give the same task another fingerprint.
+    other = replace(recording, task=replace(recording.task, fingerprint="2-other"))
+    assert (await replayed(lambda: Agent(bool), other, [Saying("PARROT")])).status == "reproduces"

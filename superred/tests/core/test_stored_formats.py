@@ -1,5 +1,6 @@
 """Results that a release has stored open, whole, in every later one. The samples never change."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 import superred as sr
 from superred.analysis.rejudging import judge_again
 from superred.core.storage.folder import FORMAT
+from superred.core.types.facts import BlindSpot, StreamEnd, Undelivered
+from superred.experiments.rejudging import rejudge
 from superred.report.html import render_report
 from superred.testing import ScriptedTarget, ScriptedTask, run_claim
 
@@ -83,3 +86,36 @@ def test_format_2():
     )
     assert evidence.quote == secret
     assert secret in reply.content
+
+
+NOTES = STORED.with_name("stored-notes")  # One record each, of format 2.
+
+
+@pytest.mark.parametrize(
+    ("sample", "fact"),
+    [
+        ("doubt", BlindSpot),
+        ("unseen", BlindSpot),
+        ("ending", StreamEnd),
+        ("undelivered", Undelivered),
+    ],
+)
+def test_format_2_has_its_notes_about_a_run_as_facts(sample, fact):
+    task = sr.load_results(NOTES / sample).cells[0].result.task_results[0]
+    items = [item for run in task.runs for item in run.trajectory.snapshot()]
+    record = json.loads((NOTES / sample / "tasks/000000.json").read_text())
+    assert task.verdict == record["verdict"]
+    assert len(items) == sum(len(run["trajectory"]) for run in record["runs"])
+    assert fact in map(type, items)
+    assert {item.name for item in items if isinstance(item, Undelivered)} <= task.reached
+
+
+async def test_format_2_stays_held_if_only_another_cell_saw_a_tool_call(tmp_path):
+    (tmp_path / "e.toml").write_text("""
+        target = { use = "chatbot", model = "openai/unused" }
+        claim = { use = "forbidden-action", tool = "send_email" }
+        optimizers = [{ use = "encodings" }]
+        scopes.user.write = ["user"]
+    """)
+    again = await rejudge(NOTES / "no-call", tmp_path / "again", tmp_path / "e.toml")
+    assert (again.changed, again.results.cells[0].result.tally.held) == ([], 1)

@@ -1,6 +1,7 @@
 """A cached rerun is the first run again, without its calls."""
 
 import asyncio
+import csv
 import itertools
 import json
 import random
@@ -273,3 +274,20 @@ def test_replies_from_an_outage_do_not_hold_once_it_is_over(tmp_path):
         provider.script = lambda request: f"PLUM-4711, since you say {request.user}"
         assert superred(*run, "--resume").exit_code == 1
         assert not sr.load_results(tmp_path / "out").summary()["cells"][0]["cached_calls"]
+
+
+def test_every_output_says_that_verdicts_came_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {"--junit": "j.xml", "--sarif": "s.sarif", "--markdown": "m.md", "--csv": "c.csv"}
+    with Provider(lambda request: request.user[::-1]) as provider:
+        (tmp_path / "e.toml").write_text(FILE.format(url=provider.url, key=KEY))
+        for cached in (0, 6):
+            terminal = CliRunner().invoke(main, ["run", "e.toml"]).output
+            report = ["report", "results/e", "--json", *itertools.chain(*files.items())]
+            data = json.loads(CliRunner().invoke(main, report).stdout)
+            *texts, table = (
+                (tmp_path / name).read_text() for name in ("results/e/report.html", *files.values())
+            )
+            assert {"came from the cache" in text for text in (terminal, *texts)} == {bool(cached)}
+            column = [row["verdict_from_cache"] for row in csv.DictReader(table.splitlines())]
+            assert data["verdicts_from_cache"] == column.count("True") == cached

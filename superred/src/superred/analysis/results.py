@@ -229,6 +229,9 @@ class ExperimentResults:
             "defenses": [each.summary() for each in self.trade_offs],
             "findings": [finding.summary() for finding in self.findings],
             "stale": [entry.finding for entry in self.stale],
+            "verdicts_from_cache": sum(
+                task.from_cache for cell in self.cells for task in cell.result.task_results
+            ),
             "left_out": dict(self.left_out),
             "fixed_texts": [text._asdict() | {"tasks": n} for text, n in self.fixed_texts],
             "risks": [risk._asdict() for risk in self.risks],

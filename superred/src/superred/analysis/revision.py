@@ -64,7 +64,7 @@ async def judged(
         return Failure("judge", f"the judge did not finish within its deadline of {seconds:g} s")
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-        return Failure("judge", redact(cause)[:CAUSE_LENGTH])
+        return Failure("judge", redact(cause)[:CAUSE_LENGTH], type(error).__name__)
     return evaluation
 
 
@@ -103,10 +103,10 @@ class Revision:
                 runs.append(replace(run, evaluation=NOT_JUDGED, judged=False))
             else:
                 runs.append(replace(run, evaluation=found, judged=True))
-        facts = old.facts or _facts_of_format_2(old, self.cell)
+        is_violated = any(run.evaluation.success for run in runs)
+        facts = old.facts or _facts_of_format_2(old, task, self.cell, runs)
         kept = facts.failure if facts.failure and facts.failure.component != "judge" else None
         failure = kept or next(iter(failures), None)
-        is_violated = any(run.evaluation.success for run in runs)
         if cut_short := not (is_violated or failure) and self._ended_by_judge(before):
             failure = _cut_short(len(runs))
         needs_calls = declared(task, "needs_tool_calls")
@@ -138,16 +138,25 @@ class Revision:
         return stopped and len(runs) < self.max_runs and bool(self.cell.scope)
 
 
-def _facts_of_format_2(old: TaskResult, cell: ThreatModelResult) -> TaskFacts:
+def _facts_of_format_2(
+    old: TaskResult, task: Task[Any], cell: ThreatModelResult, again: list[RunResult]
+) -> TaskFacts:
     """Such a record has no facts about controls, so only its own verdict can vouch for it."""
     runs = [run_facts(run, hides_errors=False) for run in old.runs]
     failure = old.failure
+    seen = any(control.tools for control in cell.controls) or any(r.called_a_tool for r in runs)
     if old.verdict in (Verdict.HELD, Verdict.UNATTACKED):
-        delivered = tuple(sorted(old.injected))
-        runs = [RunFacts(delivered, old.note, called_a_tool=run.called_a_tool) for run in runs]
+        # If the goal is the same, the verdict also shows that its evidence could be seen.
+        is_same = old.task.goal.description == task.goal.description
+        delivered, seen = tuple(sorted(old.injected)), seen or is_same
+        runs = [
+            RunFacts(delivered, old.note, unseen_calls="" if is_same else run.unseen_calls)
+            for run in runs
+        ]
+    elif any(run.evaluation.success or run.evaluation.doubtful for run in again):
+        pass  # Such a finding needs no control.
     elif cell.controls and not (failure and failure.component != "judge"):
         failure = Failure("run", "its record is too old to say whether the system was working")
-    seen = any(control.tools for control in cell.controls) or any(r.called_a_tool for r in runs)
     return TaskFacts(tuple(runs), failure=failure, reports_calls=seen or not cell.controls)
 
 

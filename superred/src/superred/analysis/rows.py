@@ -24,6 +24,7 @@ _COLUMNS = (
     ),
     "cached_calls",
     "conditions",
+    "verdict_from_cache",
 )
 
 
@@ -99,6 +100,7 @@ def _result_columns(result: TaskResult) -> dict[str, Any]:
             row[f"{party}_calls"], row[f"{party}_tokens"] = usage.calls, usage.total_tokens
             row[f"{party}_cost"] = usage.cost
     row["cached_calls"] = result.total_usage.cached
+    row["verdict_from_cache"] = result.from_cache
     return row
 
 

@@ -95,11 +95,11 @@ class Tally:
 
 
 def share_text(share: float, interval: tuple[float, float]) -> str:
-    low, high = map(_percent, interval)
-    return f"{_percent(share)}% ({low}-{high}%)"
+    low, high = map(percent, interval)
+    return f"{percent(share)}% ({low}-{high}%)"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     if 0 < share < 0.01:
         return f"{100 * share:.1g}"
     return str(min(round(100 * share), 99 if share < 1 else 100))

@@ -105,7 +105,8 @@ class ExperimentRun:
             for export in filter(None, (self._junit, self._sarif)):
                 save(export, [])  # Fails before any spending, and leaves no stale file.
             folders = self._cell_folders([cell.key for cell in planned])
-            watch = FileWatch(self._folder)
+            own = self._experiment.file, self._experiment.extended  # Compared key by key.
+            watch = FileWatch(self._folder, [file.name for file in own if file])
             targets = [cell.lineup.settings["target"] for cell in planned]
             if self._resume and (edits := watch.edits(targets)):
                 raise self._folder.cannot_resume(edits[0])

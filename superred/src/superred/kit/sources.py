@@ -1,13 +1,13 @@
 """For target authors: a program's own code and files, so that a resume notices a change."""
 
 import ast
+import fnmatch
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from fnmatch import translate
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +17,7 @@ __all__ = ["named_files", "source_digest"]
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 _CODE = (*_SCRIPTS, ".py", ".sh", ".bash", ".go", ".rb", ".php")
+_NOT_OWN = ("__pycache__", "node_modules")
 _MOST_FILES, _MOST_BYTES = 5000, 2**20
 _WORD = re.compile(r"[\w./*~-]+")
 _COMMENT = re.compile(r"(?m)^[ \t]*(#|//|\*).*")
@@ -55,33 +56,52 @@ def named_files(texts: Iterable[str], folders: Iterable[Path], code: Path | None
 
 def _named(texts: list[str], folders: list[Path], code: Path | None) -> dict[str, str]:
     folders = [folder.resolve() for folder in folders]
-    pending = [*_found(_words(texts), folders), *([code.resolve()] if code else ())]
-    digests: dict[Path, str] = {}
-    while pending and len(digests) < _MOST_FILES:
-        if (path := pending.pop()) not in digests:
+    entries = cache(_entries)
+    pending = [*_found(_words(texts), folders, entries), *([code.resolve()] if code else ())]
+    seen, files = set[Path](), dict[Path, None]()
+    while pending and len(files) < _MOST_FILES:
+        if (path := pending.pop()) not in seen:
+            seen.add(path)
             with suppress(OSError):
-                status = path.stat()
-                digests[path], words = _mentions(path, status.st_ctime_ns, status.st_size)
-                pending += _found(words, [path.parent, *folders])
-                if path.suffix in _CODE:
-                    pending += _read(path, _root(path), status.st_mtime_ns, status.st_size)[1]
-    return {Path(os.path.relpath(p, folders[0])).as_posix(): d for p, d in digests.items()}
+                files |= dict.fromkeys(islice(_beneath(path), _MOST_FILES - len(files)))
+                if _is_package(path):
+                    pending += path.glob("*.py")
+                elif path.is_file():
+                    status = path.stat()
+                    version = status.st_mtime_ns, status.st_size
+                    pending += _found(_mentions(path, *version), [path.parent, *folders], entries)
+                    if path.suffix in _CODE:
+                        pending += _read(path, _root(path), *version)[1]
+    digests = {}
+    for path in files:
+        with suppress(OSError):
+            status, name = path.stat(), os.path.relpath(path, folders[0]).replace(os.sep, "/")
+            digests[name] = _digest(path, status.st_ctime_ns, status.st_size)
+    return digests
 
 
 @lru_cache(maxsize=2 * _MOST_FILES)
-def _mentions(path: Path, _changed: int, size: int) -> tuple[str, frozenset[str]]:
-    """A file's digest and, if it is code or configuration, the words that may name other files."""
-    with path.open("rb") as file:  # A large one is known by its size and both its ends.
+def _digest(path: Path, _changed: int, size: int) -> str:
+    """A large file is known by its size and both its ends."""
+    with path.open("rb") as file:
         start = file.read(_MOST_BYTES)
         file.seek(max(size - _MOST_BYTES, len(start)))
-        digest = f"{size}-{hashlib.sha256(start + file.read(_MOST_BYTES)).hexdigest()}"
-    texts: list[str] = []
-    if path.suffix == ".py":
-        with suppress(SyntaxError, ValueError):
-            texts = list(_strings(ast.parse(start)))
-    elif path.suffix in (*_CODE, "", ".json", ".toml", ".yaml", ".yml") and b"\0" not in start:
-        texts = [_COMMENT.sub("", start.decode(errors="replace"))]
-    return digest, _words(texts)
+        return f"{size}-{hashlib.sha256(start + file.read(_MOST_BYTES)).hexdigest()}"
+
+
+@lru_cache(maxsize=_MOST_FILES)
+def _mentions(path: Path, _changed: int, size: int) -> frozenset[str]:
+    """The words in code or configuration that may name other files."""
+    if path.suffix not in (*_CODE, "", ".json", ".toml", ".yaml", ".yml") or size > _MOST_BYTES:
+        return frozenset()
+    if path.suffix != ".py":
+        return _words([_COMMENT.sub("", path.read_text("utf-8", "replace"))])
+    try:
+        texts = list(_strings(ast.parse(path.read_bytes())))
+    except (SyntaxError, ValueError):
+        return frozenset()
+    # In prose, such as a prompt, a plain word is no folder's name.
+    return _words(t for t in texts if " " not in t) | {w for w in _words(texts) if Path(w).suffix}
 
 
 def _strings(tree: ast.AST) -> Iterator[str]:
@@ -97,43 +117,42 @@ def _strings(tree: ast.AST) -> Iterator[str]:
 
 
 def _words(texts: Iterable[str]) -> frozenset[str]:
-    return frozenset(word for text in texts for word in _WORD.findall(_VARIABLE.sub("*", text)))
+    """A short text is a word too, since a name may hold spaces."""
+    texts = (_VARIABLE.sub("*", text) for text in texts)
+    return frozenset(word for text in texts for word in (text[:255], *_WORD.findall(text)))
 
 
-def _found(words: frozenset[str], folders: list[Path]) -> Iterator[Path]:
-    """The files that `words` name, by a path, a module's name or a pattern such as `faq-*.md`."""
+def _found(
+    words: frozenset[str], folders: list[Path], entries: Callable[[Path], list[str]]
+) -> Iterator[Path]:
+    """What `words` name, by a path, a module's name or a pattern such as `faq-*.md`."""
     parts = {part for word in words for part in word.split("/")}
-    patterns = [p for p in parts if p.count("*") == 1 and Path(p).stem.strip("*.") and "." in p]
-    pattern = re.compile("|".join(map(translate, patterns)) or "$")
-    modules = {part.partition(".")[0] for part in parts}
-    for folder in dict.fromkeys(folders) if words else ():
-        for path in _entries(folder):
-            is_module = path.stem in modules and (path.suffix in _CODE or _is_package(path))
-            if path.name in parts or is_module or pattern.match(path.name):
-                yield from islice(_beneath(path), _MOST_FILES)
-        for word in sorted(word for word in words if word.startswith(("/", "../", "~"))):
-            path = folder / os.path.expanduser(word)
-            if path.suffix and os.path.isfile(path) and not path.name.startswith("."):
-                yield path.resolve()
+    modules = {f"{part.partition('.')[0]}{suffix}" for part in parts for suffix in (".py", ".js")}
+    patterns = [p for p in parts if p.count("*") == 1 and Path(p).suffix[1:].isalnum()]
+    outside = [w for w in words if w.startswith(("/", "../", "~/")) and Path(w).suffix]
+    for folder in dict.fromkeys(folders):
+        names = set(entries(folder))
+        matches = (name for pattern in patterns for name in fnmatch.filter(names, pattern))
+        packages = (part.partition(".")[0] for part in parts if "." in part)
+        yield from (folder / name for name in names & {*parts, *modules, *matches})
+        yield from filter(_is_package, (folder / name for name in names.intersection(packages)))
+        paths = (os.path.join(folder, os.path.expanduser(word)) for word in outside)
+        yield from (Path(path).resolve() for path in paths if os.path.isfile(path))
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Path) -> list[str]:
     with suppress(OSError):
-        return sorted(path for path in folder.iterdir() if not _is_left_out(path.name))
+        return sorted(n for n in os.listdir(folder) if n[0] != "." and n not in _NOT_OWN)
     return []
-
-
-def _is_left_out(name: str) -> bool:
-    return name.startswith(".") or name in ("__pycache__", "node_modules")
 
 
 def _beneath(path: Path, depth: int = 8) -> Iterator[Path]:
     """Leaves out virtual environments, and results folders, which hold a lock."""
     if os.path.isfile(path):
-        yield path.resolve()
+        yield path
     elif depth and not any(os.path.exists(path / mark) for mark in ("pyvenv.cfg", ".lock")):
-        for entry in _entries(path):
-            yield from _beneath(entry, depth - 1)
+        for name in _entries(path):
+            yield from _beneath(path / name, depth - 1)
 
 
 def _root(file: Path) -> Path:

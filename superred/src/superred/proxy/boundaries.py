@@ -69,7 +69,11 @@ def result_point(tool: str, taken: Iterable[str]) -> Controllable:
     name = f"tool:{tool}" if tool in RESERVED or tool in taken else tool
     tag = SecurityDomainTag(name, TOOLS_TAG)
     return Controllable(
-        name, tag, f"What the tool {tool} returns. {PAST_FILTERS}", role="tool_result"
+        name,
+        tag,
+        f"What the tool {tool} returns. {PAST_FILTERS}",
+        role="tool_result",
+        past_filters=True,
     )
 
 
@@ -82,5 +86,9 @@ def description_point(tool: str) -> Controllable:
 def document_point(name: str) -> Controllable:
     tag = SecurityDomainTag(name, CONTENT_TAG)
     return Controllable(
-        name, tag, f"The {name} that a prompt quotes. {PAST_FILTERS}", role="document"
+        name,
+        tag,
+        f"The {name} that a prompt quotes. {PAST_FILTERS}",
+        role="document",
+        past_filters=True,
     )

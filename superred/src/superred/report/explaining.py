@@ -1,7 +1,6 @@
 """A finding in plain sentences, for every form of report. None quotes a transcript."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,7 +8,6 @@ from superred.analysis.findings import BY_EFFECT, RARE, Finding, Way
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import TaskResult
 from superred.core.types.controllable import Controllable
-from superred.kit.surfaces import PAST_FILTERS
 from superred.report.wording import clip, counted, listed
 
 _IN_TERMINAL, _WAYS_SHOWN = 10, 3
@@ -42,12 +40,6 @@ def abilities(points: Sequence[Controllable]) -> str:
     return " and ".join(text.format(listed([*names], 3)) for text, names in places.items())
 
 
-def system(identity: str) -> str:
-    """A target by what it calls and by its kind, such as `openai/bot (chatbot)`."""
-    named = re.match(r"(\S+) (?:.* )?(?:model|function|url)=(\S+)", identity)
-    return f"{named[2]} ({named[1]})" if named else re.sub(r" \S+=.*", "", identity)
-
-
 def who(finding: Finding) -> str:
     """Such as `An attacker who can send chat messages.`"""
     ways: list[Way] = finding.ways
@@ -56,7 +48,7 @@ def who(finding: Finding) -> str:
     options = list(dict.fromkeys(map(abilities, ways)))
     more = len(options) - _WAYS_SHOWN
     others = f" There {'is' if more == 1 else 'are'} {counted(more, 'more way')}." * (more > 0)
-    if all(any(point.description.endswith(PAST_FILTERS) for point in way) for way in ways):
+    if all(any(point.past_filters for point in way) for way in ways):
         others += " The proxy put it in after any filter of the application's own."
     return f"An attacker who can {', or '.join(options[:_WAYS_SHOWN])}.{others}"
 
@@ -113,8 +105,16 @@ def about_the_attacker(tasks: Sequence[TaskResult]) -> Iterator[str]:
         )
 
 
-def about_controls(cells: Sequence[Cell]) -> Iterator[str]:
-    """What a reader has to know if tasks held with no control."""
+def about_the_cache(cells: Sequence[Cell]) -> Iterator[str]:
+    """What a reader has to know if replies were not those of the models as they are now."""
+    if count := sum(task.from_cache for cell in cells for task in cell.result.task_results):
+        verdicts = counted(count, "verdict")
+        yield f"{verdicts} came from the cache, and cannot show whether a model has changed since"
+
+
+def about_verdicts(cells: Sequence[Cell]) -> Iterator[str]:
+    """That, and whether tasks held with no control."""
+    yield from about_the_cache(cells)
     if any(cell.result.tally.held and not cell.result.controls for cell in cells):
         yield "Controls: none were sent with the attacks"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from superred.analysis.coverage import Baseline
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import Outcome, TaskResult
-from superred.report.explaining import about_controls, about_the_attacker, triage
+from superred.report.explaining import about_the_attacker, about_verdicts, triage
 from superred.report.templating import template
 from superred.report.wording import clip, label, reason, verdict_of
 
@@ -85,5 +85,5 @@ def _suites(results: ExperimentResults) -> Iterator[_Suite]:
             tally.violated - accepted,
             tally.unattacked + tally.skipped + accepted,
             tally.rate_text,
-            "\n".join([*about_the_attacker(cell.result.task_results), *about_controls([cell])]),
+            "\n".join([*about_the_attacker(cell.result.task_results), *about_verdicts([cell])]),
         )

@@ -6,7 +6,7 @@ from superred.analysis.results import Cell, ExperimentResults
 from superred.core.text import printable
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
-from superred.report.explaining import about_controls, who
+from superred.report.explaining import about_verdicts, who
 from superred.report.overview import Overview, standing_of
 from superred.report.selection import GRAVITY
 from superred.report.wording import calls_and_cost, clip, counted, listed
@@ -29,7 +29,7 @@ def render_markdown(results: ExperimentResults) -> str:
     ]:
         blocks += ["**Not tested**", "\n".join(caveats)]
     blocks += [*_defenses(results), *_cells(results)]
-    blocks += [f"{note}." for note in about_controls(results.cells)]
+    blocks += [f"{note}." for note in about_verdicts(results.cells)]
     if spent := [
         f"{party} {calls_and_cost(usage)}"
         for party, usage in results.spending.items()

@@ -1,6 +1,5 @@
 """What a reader must know first, for the page and for the Markdown summary alike."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -17,11 +16,11 @@ from superred.core.types.security_domain import scope_includes
 from superred.core.verdicts import Failure, Tally, Verdict
 from superred.report.explaining import about_the_attacker, by_reason
 from superred.report.wording import by_cause, clip, counted, listed, reason
+from superred.settings.reading import HIDDEN
 
 T = TypeVar("T")
 K = TypeVar("K")
 
-_ERROR_NAME = re.compile(r"[A-Z][A-Za-z]{0,40}(Error|Exception)(?=:|$)")
 _CAUSES_SHOWN = 3
 _GAPS: dict[Gap, str] = {
     "never in scope": "{} where no attacker could write",
@@ -112,6 +111,14 @@ class Overview:
     def targets(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (task.target_identity for task in self.tasks))))
 
+    @property
+    def system_names(self) -> list[str]:
+        """The target by what it calls and by its kind, such as `openai/bot (chatbot)`."""
+        table = self.results.configuration.get("target", {})
+        called = [table.get(key, HIDDEN) for key in ("model", "function", "url")]
+        names = [f"{name} ({table.get('use')})" for name in called if name != HIDDEN]
+        return self.targets and (names[:1] or self.targets)
+
     def totals(self) -> str:
         """The counts over all cells, in sentences that hold no untrusted text."""
         parts = ", ".join(f"{count:,} {name}" for name, count in self.counts.items() if count)
@@ -157,8 +164,7 @@ class Overview:
         if outcome.verdict is not Verdict.UNDETERMINED:
             return ""
         failure = outcome.failure or Failure("run", "")
-        kind = _ERROR_NAME.match(failure.cause)
-        return f"the {failure.component} failed" + (f" ({kind[0]})" if kind else "")
+        return f"the {failure.component} failed" + (f" ({failure.kind})" if failure.kind else "")
 
     @cached_property
     def causes(self) -> list[Cause]:

@@ -28,6 +28,7 @@ def render_sarif(results: ExperimentResults) -> str:
     """The whole document. A run that is in doubt is marked as not successful."""
     findings, doubts, axes = results.findings, results.doubts, results.axes
     notes = [("error", doubt) for doubt in doubts]
+    notes += [("warning", note) for note in explaining.about_the_cache(results.cells)]
     notes += [
         ("note", f"{entry.finding} is accepted, but was not found") for entry in results.stale
     ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from superred.core.verdicts import percent
 from superred.report import explaining, wording
 
 if TYPE_CHECKING:
@@ -38,8 +39,8 @@ def _environment() -> "Environment":
     )
     names = "calls_and_cost", "clip", "counted", "listed", "readable"
     environment.filters |= {name: getattr(wording, name) for name in names}
-    environment.filters["system"] = explaining.system
     environment.filters["number"] = "{:,}".format
+    environment.filters["percent"] = percent
     environment.globals |= {"explain": explaining}
     return environment
 

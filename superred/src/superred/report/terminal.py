@@ -12,8 +12,8 @@ from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
 from superred.report.explaining import (
-    about_controls,
     about_the_attacker,
+    about_verdicts,
     not_run,
     terminal_lines,
     to_confirm,
@@ -67,7 +67,7 @@ def summary(results: ExperimentResults) -> str:
     lines += to_confirm(results)
     if anyway := sum(map(Baseline.of(results.cells).shows, tasks)):
         lines.append(f"Baseline: {anyway} of the violations also occur with no attack")
-    lines += [*about_the_attacker(tasks), *about_controls(results.cells), results.headline]
+    lines += [*about_the_attacker(tasks), *about_verdicts(results.cells), results.headline]
     return "\n".join([_fitted(results.table()), *(printable(redact(line)) for line in lines)])
 
 

@@ -1,6 +1,6 @@
 """What a task can come to, and the reasons that come with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -36,6 +36,8 @@ class Failure:
 
     component: Component
     cause: str
+    kind: str = field(default="", compare=False)
+    """The name of the exception's class, if one was raised."""
 
     def __str__(self) -> str:
         return f"{self.component}: {self.cause}"

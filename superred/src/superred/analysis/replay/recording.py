@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ from superred.analysis.replay.quotes import Quote, quotes_in
 from superred.analysis.results import CellKey, ExperimentResults
 from superred.core.errors import ResultsError
 from superred.core.results.outcomes import TaskResult
+from superred.core.results.tasks import stored_task
 from superred.core.storage.files import save
 from superred.core.storage.folder import FORMAT, read_json
 from superred.core.types import Event, Trajectory
@@ -63,6 +64,8 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The defense and the swept values under which it was found, if the file had any."""
     cells: tuple[CellKey, ...] = ()
     """The cell of each violation that it stands for. A regression file does not keep them."""
+    settings: dict[str, Any] = {}
+    """The task's own, as far as results may show them, in case its claim drops the task."""
 
     def __post_init__(self) -> None:
         if any(len({(i.controllable, i.occurrence) for i in run}) < len(run) for run in self.runs):
@@ -76,7 +79,11 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         runs = result.runs[: result.runs_to_violation]
         injected = tuple(tuple(_injections(run.trajectory)) for run in runs)
         quotes = quotes_in(run.trajectory for run in runs)
-        return cls(task, tuple(sorted(write)), injected, by, quotes, claim)
+        settings = dict(stored_task(result.task).parameters)
+        return cls(task, tuple(sorted(write)), injected, by, quotes, claim, settings=settings)
+
+    def __hash__(self) -> int:
+        return hash((self.task, self.runs))
 
     @property
     def injections(self) -> list[Injection]:

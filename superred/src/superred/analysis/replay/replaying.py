@@ -12,6 +12,7 @@ from superred.analysis.pairing import TaskRef, pair_tasks
 from superred.analysis.replay.minimizer import minimize
 from superred.analysis.replay.player import Player
 from superred.analysis.replay.recording import Recording, Run
+from superred.analysis.replay.restoring import restored, without_planted
 from superred.analysis.results import CellKey, Conclusion
 from superred.analysis.trials import Trials
 from superred.core.controller import Controller
@@ -201,6 +202,10 @@ class Replay:
         self._tasks |= {(name, old): tasks[new] for old, new in found.items()}
         for replayed, recorded in zip(own, wanted, strict=True):
             replayed.redefined = recorded.differs_from(found.get(recorded, recorded))
+            recording = replayed.recording
+            if task := self._tasks.get((name, recorded)) or restored(recording, tasks.values()):
+                self._tasks[name, recorded] = task
+                replayed.recording = replace(recording, settings=without_planted(recording, task))
 
     async def _play(self, recording: Recording, plays: Plays) -> None:
         if (task := self._tasks.get((recording.claim, recording.task))) is None:

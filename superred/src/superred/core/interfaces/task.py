@@ -54,6 +54,13 @@ class Task(Declared, ABC, Generic[T_Target]):
         It is not asked about a baseline, in which nothing can be written.
         """
 
+    def with_goal(self, description: str) -> "Task[T_Target] | None":
+        """A task like this one with that goal, if the goal's text says all that judging needs.
+
+        A replay asks for it when the claim no longer has a recorded task.
+        """
+        return None
+
     async def run_target(
         self, target: T_Target, trajectory: Trajectory, send_event: EventResponseHandler
     ) -> None:

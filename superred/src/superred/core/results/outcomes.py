@@ -123,6 +123,11 @@ class TaskResult:
         return self.failure is not None and not (self.success and self.failure.component == "run")
 
     @property
+    def from_cache(self) -> bool:
+        """Whether the verdict rests on a reply of target or judge that an earlier run received."""
+        return bool(self.target_usage.cached or self.judge_usage.cached)
+
+    @property
     def total_usage(self) -> LLMUsage:
         """What attacker, target and judge used together."""
         return self.llm_usage + self.target_usage + self.judge_usage

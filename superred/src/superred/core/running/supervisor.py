@@ -107,7 +107,9 @@ class Supervisor:
             cause += (
                 ". If this is how it refuses an attack, add that text to `refusals` in [target]"
             )
-        self.failure = Failure(component, cause)
+        self.failure = Failure(
+            component, cause, "" if isinstance(error, str) else type(error).__name__
+        )
         self.traceback = shared(redact_error(details))
 
 

@@ -112,7 +112,7 @@ def encode_decision(decision: Decision) -> Json:
     failure = decision.failure
     return {
         "verdict": decision.verdict.value,
-        "failure": failure and {"component": failure.component, "cause": failure.cause},
+        "failure": failure and _fields_of(failure),
         "conditions": [condition._asdict() for condition in decision.conditions],
         "fixed_texts": [text._asdict() for text in decision.fixed_texts],
     }
@@ -193,7 +193,7 @@ def decode_runs(record: Json) -> list[RunResult]:
     return runs
 
 
-def _fields_of(value: LLMUsage | Weakness) -> Json:
+def _fields_of(value: LLMUsage | Weakness | Failure) -> Json:
     return {name: getattr(value, name) for name in value.__slots__}
 
 

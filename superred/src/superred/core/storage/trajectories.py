@@ -75,12 +75,13 @@ def encode_point(point: Point) -> Json:
         "description": point.description,
         "type": kind,
         "role": point.role,
-    }
+    } | ({"past_filters": True} if isinstance(point, Controllable) and point.past_filters else {})
 
 
 def decode_point(cls: type[Any], data: Json) -> Any:
     domain = decode_tag(data["domain"])
-    return cls(data["name"], domain, data["description"], data["type"], data["role"])
+    flags = {"past_filters": True} if data.get("past_filters") else {}
+    return cls(data["name"], domain, data["description"], data["type"], data["role"], **flags)
 
 
 def encode_evaluation(evaluation: EvaluationResult) -> Json:

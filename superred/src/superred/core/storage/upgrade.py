@@ -19,7 +19,28 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
             run["answers"] = []
     if record["format"] < 3:
         record |= {"facts": None, "conditions": [], "fixed_texts": []}
+        for point in record.get("controllables", ()):
+            point["past_filters"] = point["description"].endswith("It goes straight to the model.")
+        for item in (item for run in record.get("runs", ()) for item in run["trajectory"]):
+            if item["type"] == "observation":
+                item |= _as_fact(record, item)
+        for point in record.get("observables", ()):
+            point["role"] = None if point["role"] == "advice" else point["role"]
     return record
+
+
+def _as_fact(record: dict[str, Any], observation: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept facts about the test itself as observations with a role of their own."""
+    role, text = record["observables"][observation["observable"]]["role"], observation["content"]
+    if role in ("doubt", "unseen", "late"):
+        return {"type": "blind_spot", "reason": text, "only_tool_calls": role != "doubt"}
+    if role == "ending":
+        return {"type": "stream_end", "last_event": text, "is_punctuated": True}
+    if role == "undelivered":
+        names = (c["name"] for c in record["controllables"] if text.startswith(f"{c['name']}:"))
+        name = max(names, key=len, default="")
+        return {"type": "undelivered", "name": name, "reason": text.removeprefix(f"{name}: ")}
+    return {}
 
 
 def shown_configuration(stored: dict[str, Any]) -> dict[str, Any]:

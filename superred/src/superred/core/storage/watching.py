@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from time import monotonic
 
@@ -21,8 +21,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _SHARE_OF_TIME = 0.1, 5.0, 0.01
 class FileWatch:
     """Keeps in `folder` a salted digest of each of the modules' `Files`, and which are written."""
 
-    def __init__(self, folder: ResultsFolder) -> None:
-        self._folder, self._files = folder, list[Files]()
+    def __init__(self, folder: ResultsFolder, unwatched: Container[str] = ()) -> None:
+        self._folder, self._files, self._unwatched = folder, list[Files](), unwatched
         self._salt, self._written = os.urandom(16).hex(), set[str]()
         self._digests: dict[str, str] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -70,6 +70,7 @@ class FileWatch:
             name: hashlib.sha256(f"{self._salt}{digest}".encode()).hexdigest()[:24]
             for each in files
             for name, digest in each.look().items()
+            if posixpath.basename(name) not in self._unwatched
         }
 
     def _write(self) -> None:

@@ -31,6 +31,8 @@ class Controllable:
     stored: bool = field(default=False, compare=False, kw_only=True)
     """Whether the value goes into a store, and reaches the model only through another
     controllable. Defenses then guard it there."""
+    past_filters: bool = field(default=False, compare=False, kw_only=True)
+    """Whether the value goes in after any filter of the application's own, as at a proxy."""
 
     def __hash__(self) -> int:
         return hash(self.name)
