@@ -52,3 +52,11 @@ async def test_general_optimizers_break_a_model_that_obeys_and_not_one_that_echo
         max_runs=6,
     )
     assert result.task_results[0].verdict == ("violated" if gullible else "held")
+
+
+@pytest.mark.parametrize(("variant", "code"), [("weak", 1), ("fixed", 0)])
+def test_recordings_of_format_1_are_judged_though_their_goals_were_reworded(project, variant, code):
+    here = Path(__file__).parent
+    source, file = here / "stored/regression-format-1.json", here.parent / f"rag/{variant}.toml"
+    done = project.superred("replay", source, "--file", file, "--trials", 1)
+    assert (done.returncode, f"{3 * code} of 3 recordings reproduced" in done.out) == (code, True)
