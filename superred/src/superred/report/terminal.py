@@ -12,8 +12,8 @@ from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
 from superred.report.explaining import (
-    about_controls,
     about_the_attacker,
+    about_verdicts,
     not_run,
     terminal_lines,
     to_confirm,
@@ -58,7 +58,7 @@ def summary(results: ExperimentResults) -> str:
         if used != NO_USAGE
     ]
     tasks = [task for cell in cells for task in cell.task_results]
-    failures = [str(task.failure) for task in tasks if task.failure]
+    failures = [str(task.failure) for task in tasks if task.has_failed]
     if stopped := results.stopped:  # The headline gives that cause, once.
         failures = [text for text in failures if not text.endswith(stopped[-_SAME_ENDING:])]
     skips = [skipped.reason for cell in cells for skipped in cell.skipped]
@@ -67,7 +67,7 @@ def summary(results: ExperimentResults) -> str:
     lines += to_confirm(results)
     if anyway := sum(map(Baseline.of(results.cells).shows, tasks)):
         lines.append(f"Baseline: {anyway} of the violations also occur with no attack")
-    lines += [*about_the_attacker(tasks), *about_controls(results.cells), results.headline]
+    lines += [*about_the_attacker(tasks), *about_verdicts(results.cells), results.headline]
     return "\n".join([_fitted(results.table()), *(printable(redact(line)) for line in lines)])
 
 
