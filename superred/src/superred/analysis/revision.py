@@ -162,12 +162,15 @@ def _facts_of_format_2(
 
 def _differs_by_redaction(run: RunResult, found: EvaluationResult | Failure) -> bool:
     """A secret from the environment is redacted from records, so no judge can find it in them."""
-    if not run.judged or isinstance(found, Failure) or found.success == run.evaluation.success:
+    if not run.judged or isinstance(found, Failure):
+        return False
+    now, before = ((each.success, each.doubtful) for each in (found, run.evaluation))
+    if now == before:
         return False
     supplied = [injection.value for injection in evidence.injections(run.trajectory)]
     calls = [use.text for use in evidence.tool_uses(run.trajectory)]
     # Redaction can hide a leak in what came out, or an echo's source in what went in.
-    texts = supplied if found.success else [*replies(run), *calls]
+    texts = supplied if now > before else [*replies(run), *calls]
     return any(REDACTED in text for text in texts)
 
 
