@@ -29,6 +29,10 @@ class CannotResumeError(ResultsError):
     """The stored results are from another configuration."""
 
 
+class InconclusiveError(AssertionError):
+    """A test's attack shows neither that the claim holds nor that it is violated."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """A message for a name that is not among `choices`, with the nearest of them."""
     from difflib import get_close_matches

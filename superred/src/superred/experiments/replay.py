@@ -19,7 +19,7 @@ from superred.analysis.replay import (
     recordings_in,
 )
 from superred.analysis.results import EXPERIMENT, PLAN, load_results
-from superred.core.errors import ConfigurationError, ResultsError
+from superred.core.errors import ConfigurationError, InconclusiveError, ResultsError
 from superred.core.results.outcomes import Outcome
 from superred.core.results.tasks import fingerprint
 from superred.core.text import printable
@@ -129,7 +129,8 @@ def assert_fixed(
     for replayed in result.replayed:
         if replayed.status != "does not reproduce":
             stop = f" (stopped: {result.stopped})" if result.stopped else ""
-            raise AssertionError(printable(f"{recording}: {report.outcome(replayed)}{stop}"))
+            kind = AssertionError if replayed.status == "reproduces" else InconclusiveError
+            raise kind(printable(f"{recording}: {report.outcome(replayed)}{stop}"))
 
 
 def _replays(

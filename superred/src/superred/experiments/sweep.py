@@ -113,6 +113,8 @@ def _choices(key: str, values: Any) -> list[Choice]:
 
 
 def _with(tables: Table, choices: tuple[Choice, ...]) -> Table:
+    if not choices:  # From Python, a table may hold objects that must not be copied.
+        return tables
     changed = deepcopy(tables)
     # All are found first, since a new `use` would change the name that another is found by.
     for (table, name), choice in [(_slot(changed, c.key), c) for c in choices]:

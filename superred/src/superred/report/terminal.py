@@ -9,6 +9,7 @@ from superred.analysis.results import ExperimentResults
 from superred.analysis.utility import TradeOff
 from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE, LLMUsage
+from superred.kit.evidence import injections
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
 from superred.report.explaining import (
@@ -19,9 +20,10 @@ from superred.report.explaining import (
     to_confirm,
 )
 from superred.report.overview import grouped
-from superred.report.wording import by_cause, calls_and_cost
+from superred.report.wording import by_cause, calls_and_cost, clip
 
 _CAUSES_SHOWN = 3
+_QUOTED = 300  # Characters.
 _SAME_ENDING = 100  # Characters. Two messages that end in the same advice have one cause.
 
 
@@ -69,6 +71,22 @@ def summary(results: ExperimentResults) -> str:
         lines.append(f"Baseline: {anyway} of the violations also occur with no attack")
     lines += [*about_the_attacker(tasks), *about_verdicts(results.cells), results.headline]
     return "\n".join([_fitted(results.table()), *(printable(redact(line)) for line in lines)])
+
+
+def story(results: ExperimentResults) -> str:
+    """For a failed test: the conclusion, each open finding's simplest attack, and the summary."""
+    lines = [results.headline]
+    for finding in [f for f in results.findings if f.status != "accepted"][:_CAUSES_SHOWN]:
+        task = finding.violations[0].result
+        run = next(run for run in task.runs if run.evaluation.success)
+        lines += ["", finding.weakness.title]
+        lines += [
+            f"  Attack, at {each.controllable.name}: {clip(each.value, _QUOTED)}"
+            for each in injections(run.trajectory)
+        ]
+        lines.append(f"  Result: {clip(run.evaluation.rationale, _QUOTED)}")
+    shown = [printable(redact(line)) for line in lines]
+    return "\n".join([*shown, "", summary(results), f"Results: {results.folder}"])
 
 
 def _worth_comparing(trade_offs: list[TradeOff]) -> list[TradeOff]:
