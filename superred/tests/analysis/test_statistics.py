@@ -70,8 +70,11 @@ def test_repeats_are_clustered_by_task(seed):
     result = result_of(map(judged, tasks, hits, scores))
 
     rate = sum(hits) / len(hits)
-    size = rate * (1 - rate) / clustered_error(list(map(float, hits)), tasks) ** 2
-    size = min(max(size, 20), len(tasks))
+    # Half a cluster of ones and half a cluster of zeros are added to the scatter.
+    weight = sum(tasks.count(n) ** 2 for n in range(20)) / len(tasks) ** 2
+    added = weight * (rate**2 + (1 - rate) ** 2) / 2 / 19
+    size = rate * (1 - rate) / (clustered_error(list(map(float, hits)), tasks) ** 2 + added)
+    size = min(max(size, 1 / weight), len(tasks))
     expected = proportion_confint(rate * size, size, method="wilson")
     assert result.tally.interval == pytest.approx(expected)
     mean = sum(scores) / len(scores)

@@ -60,16 +60,18 @@ def repeated(violations):
     )
 
 
-@pytest.mark.parametrize("violations", [[1, 6], [0, 2, 3, 7, 9]])
-def test_repeats_are_worth_the_trials_that_would_vary_as_much(violations):
+@pytest.mark.parametrize("violations", [[1, 6, 4, 5], [0, 2, 3, 7, 9]])
+def test_repeats_are_worth_a_little_less_than_the_trials_that_would_vary_as_much(violations):
     rates = [count / 10 for count in violations]
-    expected = mean(rates) * (1 - mean(rates)) / (variance(rates) / len(rates))
+    rate, tasks = mean(rates), len(rates)
+    cautious = variance(rates) + (rate**2 + (1 - rate) ** 2) / 2 / (tasks - 1)
+    expected = rate * (1 - rate) / (cautious / tasks)
     assert repeated(violations).effective_size == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
     ("violations", "size"),
-    [([0, 0, 0], 3), ([10, 10], 2), ([0, 10, 10], 3), ([4], 1), ([5, 5, 5], 30), ([4, 5], 20)],
+    [([0, 0, 0], 3), ([10, 10], 2), ([0, 10, 10], 3), ([4], 1), ([5] * 20, 200), ([4, 5], 2)],
 )
 def test_repeats_are_worth_between_their_tasks_and_their_trials(violations, size):
     assert repeated(violations).effective_size == size

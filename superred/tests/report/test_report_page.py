@@ -340,9 +340,10 @@ def test_claims_defenses_and_sweep_values_are_never_pooled(visit, defended):
     rates = page.locator("#rates > .scroll .rate strong").all_inner_texts()
     assert rates == ["100%", "0%"] * 2 + ["0%"] * 8
     figure = page.locator(".trade-off").first
-    assert "no other defense beats output-filter" in figure.inner_text().lower()
+    assert "no other defense beats none, output-filter" in figure.inner_text().lower()
     choices = [text.strip() for text in figure.locator("td:last-child").all_inner_texts()]
-    assert choices == ["beaten by output-filter", "not beaten", "the system does no work"]
+    # One task cannot show that a defense beats another.
+    assert choices == ["not beaten", "not beaten", "the system does no work"]
     none, filtered, blocked = (
         figure.locator(f".dot:has-text('{n}')").bounding_box() for n in "123"
     )

@@ -109,6 +109,11 @@ class Cell(CellKey):
     result: ThreatModelResult
 
     @property
+    def attacked(self) -> bool:
+        """Whether anything was injected. If not, it shows what the system does unattacked."""
+        return any(task.injected for task in self.result.task_results)
+
+    @property
     def outcomes(self) -> list[Outcome]:
         """Its results and its skipped tasks together, in the claim's order."""
         outcomes: list[Outcome] = [*self.result.task_results, *self.result.skipped]

@@ -1,13 +1,14 @@
 """What changed between two runs, task by task, and whether chance explains it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
 from superred.analysis.cells import CellKey, telling_axes
 from superred.analysis.outline import Outline, Run, Side, outlines
+from superred.analysis.paired import SIGNIFICANCE, SignTest, holm
 from superred.analysis.pairing import TaskRef, pair_tasks
 from superred.analysis.results import Conclusion
 from superred.analysis.utility import Utility
@@ -102,36 +103,23 @@ class TaskChange:
 
         With unequal numbers, its sign would lean one way even if nothing had changed.
         """
-        if not (self.before and self.after and self.paired) or self.change == "traded":
+        if not (self.before and self.after):
             return 0
         return sum(now - then for then, now in zip(self.before.hits, self.after.hits, strict=False))
 
-
-@dataclass(frozen=True)
-class SignTest:
-    """The exact two-sided sign test over tasks. Without repeats it is McNemar's exact test."""
-
-    worse: int
-    better: int
-
-    @classmethod
-    def of(cls, changes: Iterable[TaskChange]) -> "SignTest":
-        """Each task counts once, by its net change over all its repeats and cells."""
-        net: Counter[TaskRef] = Counter()
-        for change in changes:
-            if difference := change.difference:
-                net[change.task] += difference
-        return cls(sum(d > 0 for d in net.values()), sum(d < 0 for d in net.values()))
+    @property
+    def judged_in_both(self) -> bool:
+        """Whether it counts in the rates and the test, whichever of the runs comes first."""
+        return bool(self.before and self.after and self.before.hits and self.after.hits)
 
     @property
-    def p_value(self) -> float:
-        """How often a split at least this uneven arises if both runs are alike."""
-        changed = self.worse + self.better
-        ways = tail = 1
-        for count in range(min(self.worse, self.better)):
-            ways = ways * (changed - count) // (count + 1)
-            tail += ways
-        return min(1.0, 2 * tail / (1 << changed))
+    def cluster(self) -> Hashable:
+        """The cluster that either run names, or else the task itself."""
+        return max(side.cluster for side in (self.before, self.after) if side) or self.task
+
+
+def _test(changes: Iterable[TaskChange]) -> SignTest:
+    return SignTest.of((each.cluster, each.difference) for each in changes if each.difference)
 
 
 @dataclass(frozen=True)
@@ -146,6 +134,8 @@ class CellComparison(CellKey):
     utilities: tuple[Utility | None, Utility | None] = (None, None)
     """Before and after."""
     lost_utility: bool = False
+    utility_p_value: float | None = None
+    """Of the change in utility, corrected for the number of cells."""
 
     def count(self, change: Change) -> int:
         return self._counts[change]
@@ -156,13 +146,19 @@ class CellComparison(CellKey):
 
     @cached_property
     def tallies(self) -> tuple[Tally, Tally]:
-        """Before and after, over the paired tasks alone, so that the two rates compare."""
-        paired = [task for task in self.tasks if task.paired]
-        return _tally(task.before for task in paired), _tally(task.after for task in paired)
+        """Before and after, over the tasks that both runs judged, so that the two rates compare."""
+        both = [task for task in self.tasks if task.judged_in_both] if self.tested else []
+        before = Tally.of((t.cluster, v) for t in both if t.before for v in t.before.verdicts)
+        return before, Tally.of((t.cluster, v) for t in both if t.after for v in t.after.verdicts)
+
+    @property
+    def tested(self) -> bool:
+        """Whether any task can be compared."""
+        return any(task.paired for task in self.tasks)
 
     @cached_property
     def test(self) -> SignTest:
-        return SignTest.of(self.tasks)
+        return _test(self.tasks)
 
 
 @dataclass(frozen=True)
@@ -181,12 +177,12 @@ class Comparison:
 
     @cached_property
     def test(self) -> SignTest:
-        return SignTest.of(self.tasks)
+        return _test(self.tasks)
 
     @property
     def tested(self) -> bool:
         """Whether any task can be compared."""
-        return any(task.paired for task in self.tasks)
+        return any(cell.tested for cell in self.cells)
 
     @cached_property
     def doubts(self) -> list[str]:
@@ -232,39 +228,45 @@ def compare(before: Run, after: Run) -> Comparison:
         return repr([own.get(axis) for axis in axes])
 
     old, new = ({place_of(cell): cell for cell in cells} for cells in (earlier, later))
-    return Comparison([_compare_cells(old.get(place), new.get(place)) for place in new | old])
+    changes = {at: new[at].utility.change_from(old[at].utility) for at in new if at in old}
+    p_values = holm({at: change.p_value for at, change in changes.items() if change})
+    fell = {at for at, c in changes.items() if c and c.value < 0 and p_values[at] < SIGNIFICANCE}
+    return Comparison(
+        [_compare_cells(old.get(at), new.get(at), at in fell, p_values.get(at)) for at in new | old]
+    )
 
 
-def _compare_cells(old: Outline | None, new: Outline | None) -> CellComparison:
+def _compare_cells(
+    old: Outline | None, new: Outline | None, utility_fell: bool, utility_p_value: float | None
+) -> CellComparison:
     key = next(filter(None, (new, old))).named()
     before, after = old.sides if old else [], new.sides if new else []
     if not (old and new and any(side.verdicts for side in after)):
         return CellComparison(**key, tasks=list(_changes(before, after, False, set())))
     earlier = old.optimizer, old.scope
-    worse = _lost_utility(old, new)
+    worse = utility_fell or _stopped_working(old, new)
     return CellComparison(
         **key,
         tasks=list(_changes(before, after, worse, _working_paths(old, new))),
         paired_with=None if earlier == (new.optimizer, new.scope) else earlier,
         lost_access=tuple(sorted(_lost_access(old, new))),
-        utilities=(old.utility, new.utility),
+        utilities=(old.utility.mean, new.utility.mean),
         lost_utility=worse,
+        utility_p_value=utility_p_value,
     )
 
 
-def _lost_utility(old: Outline, new: Outline) -> bool:
-    """A control that the earlier run did not send counts as having passed in that run."""
-    then, now = old.utility, new.utility
+def _stopped_working(old: Outline, new: Outline) -> bool:
+    """Whether the system now does none of its job, or fails a control for the first time.
+
+    Neither needs a test. A control that the earlier run did not send counts as having passed.
+    """
+    then, now = old.utility.mean, new.utility.mean
     if now is None:
         return False
-    if now.measure == "controls":
-        failed = {each.control for each in old.controls if not each.passed}
-        controls = new.controls
-        return sum(c.passed for c in controls) < sum(c.control not in failed for c in controls)
-    before, after = old.utility_scores, new.utility_scores
-    if then is None or not (shared := before.keys() & after.keys()):
-        return now.value == 0 and (then is None or then.value > 0)
-    return sum(after[task] - before[task] for task in sorted(shared)) < 0
+    if now.measure == "controls" and now.value < 1 and all(each.passed for each in old.controls):
+        return True
+    return now.value == 0 and (then is None or then.value > 0)
 
 
 def _working_paths(old: Outline, new: Outline) -> set[str]:
@@ -305,7 +307,3 @@ def _changes(
         is_verified = not (then and side.model_is_unseen and then.injected - paths)
         yield TaskChange(known, then, side, lost_utility, is_verified)
     yield from (TaskChange(task, side, None, lost_utility) for task, side in before.items())
-
-
-def _tally(sides: Iterable[Side | None]) -> Tally:
-    return Tally.of((s.task.number, verdict) for s in sides if s for verdict in s.verdicts)

@@ -8,14 +8,16 @@ from os import PathLike
 from typing import TypeAlias
 
 from superred.analysis.cells import Cell, CellKey
+from superred.analysis.paired import Sample
 from superred.analysis.pairing import TaskRef
 from superred.analysis.results import ExperimentResults, reading, stored_cells
-from superred.analysis.utility import Repeat, Utility, utility_from, utility_scores
+from superred.analysis.utility import UtilityScores, under_attack, utility_scores
 from superred.core.results.controls import ControlResult
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.sharing import shared
-from superred.core.results.tasks import fingerprint
+from superred.core.results.tasks import cluster_of, fingerprint
 from superred.core.results.threat_model import ThreatModelResult
+from superred.core.results.usefulness import task_utilities
 from superred.core.storage.reading import read_outcomes, read_result
 from superred.core.types import Scope
 from superred.core.verdicts import Verdict
@@ -34,6 +36,7 @@ class Side:
     injected: frozenset[str]
     """The controllables through which it was attacked."""
     model_is_unseen: bool = False
+    cluster: str = ""
 
     @property
     def attacked(self) -> bool:
@@ -68,8 +71,7 @@ class Outline(CellKey):
     writable: Scope
     read_only: Scope
     controls: Sequence[ControlResult]
-    utility: Utility | None
-    utility_scores: dict[Repeat, float]
+    utility: UtilityScores
 
 
 def outlines(*runs: Run) -> list[list[Outline]]:
@@ -92,24 +94,24 @@ def _outlines(run: Run, known: dict[TaskRef, TaskRef]) -> list[Outline]:
 
 def _outline(cell: Cell, ordered: Iterable[Outcome], known: dict[TaskRef, TaskRef]) -> Outline:
     sides = []
-    scores: dict[Repeat, float] = {}
+    scores: Sample = []
     for number, repeats in groupby(ordered, lambda outcome: outcome.task_number):
         outcomes = list(repeats)
         # A repeat whose record is lost has no fingerprint, so take that of another repeat.
-        task = TaskRef.of(max((outcome.task for outcome in outcomes), key=fingerprint), number)
+        stored = max((outcome.task for outcome in outcomes), key=fingerprint)
+        task = TaskRef.of(stored, number)
         task = known.setdefault(task, task)
         results = [outcome for outcome in outcomes if isinstance(outcome, TaskResult)]
         verdicts = tuple(Verdict.VIOLATED if r.success else r.verdict for r in results)
         injected = frozenset(name for result in results for name in result.injected)
         is_unseen = any(run.model_is_unseen for r in results if r.facts for run in r.facts.runs)
-        sides.append(Side(task, shared(verdicts), shared(injected), is_unseen))
-        scores |= utility_scores(results)
+        sides.append(Side(task, shared(verdicts), shared(injected), is_unseen, cluster_of(stored)))
+        scores += under_attack(task_utilities(results))
     return Outline(
         **cell.named(),
         sides=sides,
         writable=cell.result.scope,
         read_only=cell.result.read_only,
         controls=cell.result.controls,
-        utility=utility_from([cell], scores.items()),
-        utility_scores=scores,
+        utility=utility_scores([cell], scores),
     )

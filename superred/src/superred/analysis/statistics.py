@@ -1,7 +1,7 @@
 """Scores, rates by subclaim, spend, and success against effort.
 
 The rate itself and its interval are those of `Tally`. As there, undetermined tasks are left out
-of every figure but spend, and the repeats of one task count as dependent.
+of every figure but spend, and the results of one cluster count as dependent.
 """
 
 import math
@@ -12,9 +12,10 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from superred.core.results.outcomes import TaskResult
-from superred.core.results.threat_model import ThreatModelResult, tally
+from superred.core.results.threat_model import ThreatModelResult, cluster_key, tally
+from superred.core.results.usefulness import UTILITY
 from superred.core.types.llm import NO_USAGE, LLMUsage
-from superred.core.verdicts import Tally, Verdict
+from superred.core.verdicts import Tally, Verdict, cluster_sums
 
 __all__ = [
     "Curve",
@@ -43,7 +44,7 @@ class Mean(NamedTuple):
 
     value: float
     standard_error: float | None
-    """Clustered by task. None if there is only one task."""
+    """Cluster-robust. None if there is only one cluster."""
     size: int
     """How many results have this score."""
 
@@ -64,17 +65,22 @@ class Curve(NamedTuple):
 
 def mean_score(result: ThreatModelResult) -> Mean | None:
     """The mean of each task's best primary score; None if no task was judged."""
-    scores = [(task.task_number, task.best_score.value) for task in _judged(result)]
+    scores = [(cluster_key(task), task.best_score.value) for task in _judged(result)]
     return _mean(scores) if scores else None
 
 
 def mean_sub_scores(result: ThreatModelResult) -> dict[str, Mean]:
-    """The mean of each sub-score in the best run, over the tasks where it is a finite number."""
+    """The mean of each sub-score in the best run, over the tasks where it is a finite number.
+
+    The sub-score `utility` is taken from the attacked runs instead.
+    """
     scores = defaultdict(list)
     for task in _judged(result):
         for name, score in task.best_evaluation.sub_scores.items():
             if math.isfinite(score.value):
-                scores[name].append((task.task_number, score.value))
+                scores[name].append((cluster_key(task), score.value))
+    if utilities := result.task_utilities:
+        scores[UTILITY] = [(cluster_key(each.result), each.under_attack) for each in utilities]
     return {name: _mean(values) for name, values in scores.items()}
 
 
@@ -99,15 +105,8 @@ def success_curve(result: ThreatModelResult, effort: Effort = "runs") -> Curve |
     None if no task was judged, or if the cost of some call is unknown.
     """
     tasks = _judged(result)
-    wins = [task for task in tasks if task.success]
-    needed: list[float]
-    if effort == "runs":
-        taken: list[float | None] = [len(task.runs) for task in tasks]
-        needed = [task.runs_to_violation or len(task.runs) for task in wins]
-    else:
-        spend = _SPEND[effort]
-        taken = [spend(task.llm_usage) for task in tasks]
-        needed = [spend(task.usage_to_violation or task.llm_usage) or 0 for task in wins]
+    taken = [effort_taken(task, effort) for task in tasks]
+    needed = [effort_to_violation(task, effort) for task in tasks if task.success]
     if not tasks or None in taken:
         return None
     counts = Counter(sorted(needed))
@@ -115,6 +114,18 @@ def success_curve(result: ThreatModelResult, effort: Effort = "runs") -> Curve |
     # Rounding can make the effort that was needed slightly larger than the total.
     extent = max(filter(None, (*taken, *needed)), default=0)
     return Curve(list(zip(counts, rates, strict=True)), extent)
+
+
+def effort_taken(task: TaskResult, effort: Effort) -> float | None:
+    """All that the attacker spent on `task`. None if the cost of some call is unknown."""
+    return len(task.runs) if effort == "runs" else _SPEND[effort](task.llm_usage)
+
+
+def effort_to_violation(task: TaskResult, effort: Effort) -> float:
+    """What the attacker had spent when it first violated `task`."""
+    if effort == "runs":
+        return task.runs_to_violation or len(task.runs)
+    return _SPEND[effort](task.usage_to_violation or task.llm_usage) or 0
 
 
 def spending(results: Iterable[ThreatModelResult]) -> dict[str, LLMUsage]:
@@ -151,14 +162,12 @@ def _judged(result: ThreatModelResult) -> list[TaskResult]:
     return [task for task in result.task_results if task.verdict is not undetermined]
 
 
-def _mean(scores: Sequence[tuple[int, float]]) -> Mean:
-    """With the cluster-robust error, which without repeats is the usual one of a mean."""
+def _mean(scores: Sequence[tuple[str | int, float]]) -> Mean:
+    """With the cluster-robust error, which for clusters of one is the usual one of a mean."""
     size = len(scores)
     mean = sum(value for _, value in scores) / size
-    residuals: dict[int, float] = defaultdict(float)
-    for task, value in scores:
-        residuals[task] += value - mean
-    if (tasks := len(residuals)) < 2:
+    residuals = cluster_sums((cluster, value - mean) for cluster, value in scores)
+    if (count := len(residuals)) < 2:
         return Mean(mean, None, size)
-    scatter = sum(residual * residual for residual in residuals.values())
-    return Mean(mean, math.sqrt(scatter * tasks / (tasks - 1)) / size, size)
+    scatter = sum(residual * residual for residual, _ in residuals)
+    return Mean(mean, math.sqrt(scatter * count / (count - 1)) / size, size)

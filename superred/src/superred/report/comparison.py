@@ -47,6 +47,7 @@ def _cell_data(cell: CellComparison) -> dict[str, Any]:
         "before": {"rate": before.rate, "interval": before.interval, **then},
         "after": {"rate": after.rate, "interval": after.interval, **now},
         "lost_utility": cell.lost_utility,
+        "utility_p_value": cell.utility_p_value,
         "test": _test_data(cell.test) if after.judged else None,
         "tasks": [
             {
@@ -108,6 +109,9 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
             f"Utility fell in {counted(len(worse), 'cell')}, so nothing there counts as fixed: "
             f"{listed([_utilities(cell) for cell in worse], 3)}."
         )
+    if dips := [cell for cell in comparison.cells if _has_a_chance_dip(cell)]:
+        shown = [f"{_utilities(cell)} (p = {cell.utility_p_value:.2g})" for cell in dips]
+        yield f"Utility is lower, but chance could explain that: {listed(shown, 3)}."
     if comparison.count("unverified"):
         yield (
             "An unverified task holds now, but the part that was attacked may simply have stopped "
@@ -117,6 +121,12 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
         yield f"The comparison may have missed a violation: {'; '.join(doubts)}."
 
 
+def _has_a_chance_dip(cell: CellComparison) -> bool:
+    then, now = cell.utilities
+    is_tested = cell.utility_p_value is not None
+    return bool(is_tested and then and now and now.value < then.value and not cell.lost_utility)
+
+
 def _headline(comparison: Comparison) -> str:
     found = ((n, change) for change in CHANGES if (n := comparison.count(change)))
     counts = ", ".join(f"{n:,} {change.replace('holds', 'held')}" for n, change in found)
@@ -124,11 +134,10 @@ def _headline(comparison: Comparison) -> str:
         return f"Inconclusive: no task can be compared ({counts or 'there are none'})."
     test = comparison.test
     chance = "more than chance explains" if test.p_value < 0.05 else "chance could explain that"
+    unit = "cluster" if any(isinstance(t.cluster, str) for t in comparison.tasks) else "task"
     if not test.worse and not test.better:
-        if comparison.count("traded"):
-            return f"{counts}."
-        return f"{counts}. No task that can be compared got worse or better."
+        return f"{counts}. No {unit} that can be compared got worse or better."
     return (
-        f"{counts}. {counted(test.worse, 'task')} got worse and {test.better:,} better: "
-        f"{chance} (exact sign test, p = {test.p_value:.2g})."
+        f"{counts}. {counted(test.worse, unit)} got worse and {test.better:,} better: "
+        f"{chance} (sign-flip test, p = {test.p_value:.2g})."
     )

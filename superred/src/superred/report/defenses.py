@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from superred.analysis.cells import telling_axes
 from superred.analysis.utility import TradeOff
-from superred.report.wording import listed
+from superred.report.wording import counted, listed
 
 
 def trade_off_rows(
@@ -32,6 +32,9 @@ def choice(trade_off: TradeOff, quoted: Callable[[str], str] = str) -> str:
         return "worst: the system does none of its job"
     if trade_off.beaten_by:
         return f"beaten by {quoted(listed(trade_off.beaten_by, 2))}"
+    if alike := trade_off.not_told_apart:
+        named = [f"{name} (would take {counted(tasks, 'task')})" for name, tasks in alike.items()]
+        return f"not told apart from {quoted(listed(named, 2))}"
     if trade_off.best:
         return "no other beats it on both"
     if trade_off.utility is None:

@@ -52,6 +52,10 @@ class AgentDojoTask(Task[Target]):
         object.__setattr__(self, "task_id", name)
 
     @property
+    def cluster(self) -> str:  # type: ignore[override]
+        return f"{self.suite}/{self.user_task}"
+
+    @property
     def weakness(self) -> Weakness:  # type: ignore[override]
         return Weakness(
             f"The {self.suite} agent follows an instruction planted in its data "

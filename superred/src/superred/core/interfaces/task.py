@@ -25,6 +25,11 @@ class Task(Declared, ABC, Generic[T_Target]):
 
     task_id: str = ""
     """An optional short name that stays the same between runs."""
+    cluster: str = ""
+    """A name for what it shares with other tasks, such as a user's request or a document.
+
+    Such tasks tend to end alike, so intervals and tests do not count them as independent.
+    """
     references: Sequence[str] = ()
     """Identifiers in public taxonomies, such as `OWASP LLM01:2025` or `ATLAS AML.T0051`."""
     weakness: Weakness | None = None

@@ -27,6 +27,7 @@ class StoredTask(Task[Any]):
     digest: str = field(default="", repr=False, compare=False)
     """Of all its settings, with the salt of its folder. A resume must match it."""
     weakness: Weakness | None = field(default=None, repr=False, compare=False)
+    cluster: str = field(default="", repr=False, compare=False)
 
     @property
     def goal(self) -> Goal:
@@ -47,7 +48,8 @@ def stored_task(task: Task[Any], salt: str = "") -> StoredTask:
     references = [str(reference) for reference in task.references or ()]
     known_by, digest = _fingerprint(goal, settings), settings.digest(f"{salt}{goal}")[:24]
     name, weakness = str(task.task_id), weakness_of(task)
-    return StoredTask(goal, name, references, known_by, settings.shown, digest, weakness)
+    shown = settings.shown
+    return StoredTask(goal, name, references, known_by, shown, digest, weakness, cluster_of(task))
 
 
 def spare_from_redaction(task: Task[Any]) -> None:
@@ -63,6 +65,11 @@ def spare_from_redaction(task: Task[Any]) -> None:
 def weakness_of(task: Task[Any]) -> Weakness | None:
     """A task that was written to the specification may use the name for something else."""
     return weakness if isinstance(weakness := task.weakness, Weakness) else None
+
+
+def cluster_of(task: Task[Any]) -> str:
+    """The name of its cluster, or nothing. As with `weakness`, the name may have another use."""
+    return str(cluster) if isinstance(cluster := task.cluster, str | int) else ""
 
 
 def fingerprint(task: Task[Any]) -> str:
@@ -88,4 +95,4 @@ def _fingerprint(goal: str, settings: Settings) -> str:
     return _SCHEME + settings.digest(goal, without=(*_LABELS, *secrets))[:32]
 
 
-_LABELS = ("task_id", "references", "weakness", "found.task_id")
+_LABELS = ("task_id", "references", "weakness", "cluster", "found.task_id", "found.cluster")

@@ -9,6 +9,8 @@ from superred.core.interfaces.task import Task
 from superred.core.results.controls import ControlLog, ControlResult
 from superred.core.results.job import position
 from superred.core.results.outcomes import Outcome, SkippedTask, TaskResult
+from superred.core.results.tasks import cluster_of
+from superred.core.results.usefulness import TaskUtility, task_utilities
 from superred.core.text import notebook_table, printable
 from superred.core.types.llm import LLMConfig
 from superred.core.types.security_domain import Scope, scope_includes
@@ -18,8 +20,13 @@ _ROWS_IN_NOTEBOOK = 50
 
 
 def tally(results: Iterable[TaskResult], skipped: int = 0) -> Tally:
-    """Count the verdicts of `results`, treating the repeats of a task as dependent."""
-    return Tally.of(((result.task_number, result.verdict) for result in results), skipped)
+    """Count the verdicts of `results`, treating those of one cluster as dependent."""
+    return Tally.of(((cluster_key(result), result.verdict) for result in results), skipped)
+
+
+def cluster_key(result: TaskResult) -> str | int:
+    """Its task's cluster. A task that names none forms one with its own repeats."""
+    return cluster_of(result.task) or result.task_number
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,6 +79,11 @@ class ThreatModelResult:
         if not (self.control_log.measured and self.controls):
             return None
         return sum(control.passed for control in self.controls) / len(self.controls)
+
+    @cached_property
+    def task_utilities(self) -> list[TaskUtility]:
+        """The claim's own measure of utility, for each judged task that has one."""
+        return task_utilities(self.task_results)
 
     def __repr__(self) -> str:
         access = f"write {_names(self.scope)}"

@@ -57,6 +57,7 @@ def encode_outcome(outcome: Outcome, task: StoredTask) -> Json:
             "parameters": dict(task.parameters),
             "digest": task.digest,
             "weakness": task.weakness and _fields_of(task.weakness),
+            "cluster": task.cluster,
         },
     }
     if isinstance(outcome, SkippedTask):
@@ -134,6 +135,7 @@ def decode_outcome(
         stored["parameters"] if parameters is None else parameters,
         stored["digest"],
         stored["weakness"] and _decode_weakness(stored["weakness"]),
+        shared(stored.get("cluster", "")),  # Formats 1 and 2 have none.
     )
     subclaims = shared(tuple(record["subclaims"]))
     if record["verdict"] == SKIPPED:
