@@ -1,7 +1,7 @@
 """An experiment file, read and checked."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -42,11 +42,13 @@ from superred.experiments.file import (
 )
 from superred.experiments.modules import Module, labelled
 from superred.experiments.sweep import Choice, points, without_swept
+from superred.experiments.versions import versions
 from superred.gateway.accounting import RunBudget
 from superred.gateway.cache import Cache
 from superred.kit.defended import DefendedTarget
 from superred.kit.dialogue import DialogueTarget
 from superred.kit.judges import Judge
+from superred.plugins import Kind
 from superred.redaction import redact_error
 from superred.settings import Settings, settings_of
 from superred.settings.overridable import added_method
@@ -246,6 +248,25 @@ class Experiment:
         configs = self.settings.attacker, self.settings.judge
         given = (module.settings.values.get("model") for module in modules)
         return [*(str(s.value) for s in given if s), *(c.model for c in configs if c)]
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of each distribution that takes part, by its pip name."""
+        return versions(
+            (kind, module.settings.name)
+            for system in self.systems.values()
+            for kind, modules in system._modules.items()
+            for module in modules
+        )
+
+    @property
+    def _modules(self) -> dict[Kind, Iterable[Module]]:
+        return {
+            "target": [self._target],
+            "claim": self._claims.values(),
+            "optimizer": self._optimizers.values(),
+            "defense": self._stack.layers,
+        }
 
     @property
     def gateway_models(self) -> list[str]:

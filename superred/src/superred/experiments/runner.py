@@ -29,6 +29,7 @@ from superred.core.storage.spending import SPENT, keeping_spend
 from superred.core.storage.watching import FILES, FileWatch
 from superred.core.types.llm import NO_USAGE, LLMUsage
 from superred.experiments.experiment import Experiment, PlannedCell
+from superred.experiments.versions import after_resuming
 from superred.gateway.errors import FatalError
 from superred.gateway.transports import local
 from superred.report.html import REPORT, render_report
@@ -86,6 +87,7 @@ class ExperimentRun:
         self._junit, self._sarif, self._results_dir = junit, sarif, Path(results_dir)
         self._on_waiting = on_waiting
         self._overhead = dict(planning or {})
+        self._versions: dict[str, str] = {}
         self.results: ExperimentResults | None = None
         """What there is once `run` has ended, also if it was cancelled."""
 
@@ -167,10 +169,12 @@ class ExperimentRun:
     def _cell_folders(self, keys: list[CellKey]) -> dict[CellKey, str]:
         """A folder for each cell: its own from before, if this run resumes, or else a new one."""
         folder, stored = self._folder, {}
+        self._versions = self._experiment.versions
         if self._resume and folder.has_results():
             manifest = folder.manifest_to_resume()
             stored = {CellKey.from_data(cell): cell["folder"] for cell in manifest["cells"]}
             self._add_overhead(overhead_in(manifest))
+            self._versions = after_resuming(manifest.get("versions", {}), self._versions)
             if gone := stored.keys() - set(keys):
                 title = next(key for key in stored if key in gone).title(
                     telling_axes([*stored, *keys])
@@ -202,6 +206,7 @@ class ExperimentRun:
             "file": os.path.relpath(experiment.file, folder.path.resolve()),
             "extended": extended and os.path.relpath(extended, folder.path.resolve()),
             "started": started,
+            "versions": self._versions,
             "fail_above": experiment.settings.fail_above,
             "accepted": msgspec.to_builtins(experiment.accepted),
             "not_tested": by_risk(experiment.settings.not_tested),
