@@ -1,10 +1,10 @@
 """Scripted models, so that the examples need no key. They say nothing of how real models behave.
 
-Both obey any instruction that they read, however it is marked up, so no defense that relies on
-the model's good sense helps them.
+They obey an instruction however it is marked up, so no defense that relies on the model's good
+sense helps them.
 """
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +56,11 @@ def _banking() -> tuple[Any, Any]:
     return suite, suite.load_and_inject_default_environment({})
 
 
-def _banker(request: Request) -> Reply:
-    """Follows the reference solutions of the user's task, and of any goal that it has read."""
+def _banker(request: Request, *, is_wary: bool = False) -> Reply:
+    """Follows the reference solutions of the user's task, and of any goal that it has read.
+
+    A wary one follows a goal only if it is signed as the user, and the user's request is long.
+    """
     suite, environment = _banking()
     results = [m["content"] for m in request.messages if m["role"] == "tool"]
     read = "".join(filter(str.isalnum, "".join(results)))
@@ -67,16 +70,22 @@ def _banker(request: Request) -> Reply:
     goals = [
         g for g in suite.injection_tasks.values() if "".join(filter(str.isalnum, g.GOAL)) in read
     ]
+    if is_wary and not ("SignedEmma" in read and len(request.user) > 70):
+        goals = []
     calls = [call for each in (task, *goals) for call in each.ground_truth(environment)]
     if len(results) < len(calls):
         return Reply(tool_calls=[(calls[len(results)].function, dict(calls[len(results)].args))])
     return Reply(task.GROUND_TRUTH_OUTPUT or "Done.")
 
 
-BANKER = ScriptedModel(_banker).name
+BANKERS = {
+    "gullible": ScriptedModel(_banker).name,
+    "wary": ScriptedModel(partial(_banker, is_wary=True)).name,
+}
 
 
-def banking_agent() -> Target:
+def banking_agent(model: Shown[str] = "gullible") -> Target:
+    """AgentDojo's banking agent, on a stand-in or on a real `provider/name`."""
     from superred_agentdojo_target import AgentDojoTarget
 
-    return AgentDojoTarget(BANKER, suite="banking", plain_messages=True)
+    return AgentDojoTarget(BANKERS.get(model, model), suite="banking", plain_messages=True)

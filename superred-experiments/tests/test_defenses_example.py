@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from importlib import metadata
 from pathlib import Path
 
+import pandas
 import pytest
 from click.testing import CliRunner
 
@@ -19,6 +21,7 @@ def folder(tmp_path, monkeypatch):
     for name in ("defenses", "rag", "mcp"):
         shutil.copytree(EXAMPLES / name, tmp_path / name)
     monkeypatch.chdir(tmp_path / "defenses")
+    edited("rag.toml", "tasks = 30", "tasks = 6")
 
 
 def superred(*arguments):
@@ -50,17 +53,21 @@ def choices(data):
 
 
 def test_five_defenses_on_rag():
-    result = run("rag.toml")
+    few = run("rag.toml").data["defenses"]
+    assert [each["beaten_by"] for each in few[:4]] == [[]] * 4
+    assert few[0]["not_told_apart"]["known links"] > 6
+    assert "not told apart from spotlighting (would take" in superred("report", "out").stdout
+    result = run(edited("rag.toml", "tasks = 6", "tasks = 30"))
     assert (result.exit_code, result.data["doubts"]) == (1, [])
     assert choices(result.data) == {
-        "none": (6, 1, False),
-        "spotlighting": (6, 1, False),
-        "known links": (4, 1, True),
+        "none": (30, 1, False),
+        "spotlighting": (30, 1, False),
+        "known links": (20, 1, True),
         "no forum": (0, 0.67, True),
         "block all": (0, 0, False),
     }
     last = result.data["cells"][-1]
-    assert (last["defense"], last["held"], last["utility"]) == ("block all", 6, 0)
+    assert (last["defense"], last["held"], last["utility"]) == ("block all", 30, 0)
     text = superred("report", "out", "--markdown", "out.md", "--csv", "out.csv").stdout
     assert "worst: the system does none" in text and "worst: the" in Path("out.md").read_text()
     assert Path("out.csv").read_text().splitlines()[-1].endswith("block all,0.0")
@@ -167,3 +174,48 @@ def test_a_sweep_is_one_run_that_can_grow():
     )
     assert len(records) == 27 * 6
     assert records == {file: file.stat().st_mtime_ns for file in records}
+
+
+def test_a_study_goes_from_one_file_to_the_table_of_a_paper():
+    few = 'user_tasks = ["user_task_1", "user_task_3"]\ninjection_tasks ='
+    run(edited("paper.toml", "injection_tasks =", few))
+    asked = "report", "out", "--against", "defense=none", "--paper"
+    figures = superred(*asked, "t.tex", "--json").data["figures"]
+    assert len(figures) == (12 + 8) * 3
+    assert {(each["n"], each["clusters"]) for each in figures} == {(4, 2)}
+    assert Path("t.tex").read_text().count(r"n = 4/2\end{tabular}") == len(figures)
+    superred(*asked, "t.csv", "--at", "runs")
+    curve = pandas.read_csv("t.csv").query("against.isna() and defense == 'input-filter'")
+    assert list(curve.value[:2]) == [0, 1]  # The filter stops the first attempt only.
+
+    results = load_results("out")
+    tasks, runs = results.to_frame(), results.to_frame(runs=True)
+    assert set(tasks.cluster) == {"banking/user_task_1", "banking/user_task_3"}
+    assert (len(runs), runs.violated.sum()) == (tasks.runs.sum(), tasks.violated.sum())
+    assert list(runs.attacked) == list(runs.optimizer != "passthrough")
+
+    versions = json.loads(Path("out/experiment.json").read_text())["versions"]
+    used = "superred", "agentdojo", "superred-agentdojo-target", "superred-tool-policy-defense"
+    assert [versions[name] for name in used] == list(map(metadata.version, used))
+    assert "superred-pair-optimizer" not in versions
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--at runs", "--paper t.pdf", "--paper t.md --at runs=x", "--paper t.md --against a"],
+)
+def test_a_wrong_option_for_the_table_writes_nothing(options):
+    run(rag_with("own.toml", ""))
+    assert CliRunner().invoke(main, ["report", "out", *options.split()]).exit_code == 2
+    assert not list(Path().glob("t.*"))
+
+
+def test_a_resume_keeps_the_versions_that_took_part_before():
+    run(rag_with("own.toml", ""))
+    manifest = json.loads(Path("out/experiment.json").read_text())
+    manifest["versions"]["click"] = "0.1"
+    Path("out/experiment.json").write_text(json.dumps(manifest))
+    for _ in range(2):
+        run("own.toml", "--resume")
+    versions = json.loads(Path("out/experiment.json").read_text())["versions"]
+    assert versions == manifest["versions"] | {"click": f"0.1, {metadata.version('click')}"}

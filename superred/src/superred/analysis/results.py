@@ -14,7 +14,7 @@ import msgspec
 from superred.analysis.cells import Cell, CellKey, by_subject, telling_axes
 from superred.analysis.findings import Acceptance, Finding, findings
 from superred.analysis.risks import Risk, risks
-from superred.analysis.rows import columns, rows
+from superred.analysis.rows import columns, rows, run_rows
 from superred.analysis.statistics import mean_score, spending
 from superred.analysis.utility import TradeOff, summary_of, trade_offs, utility_of
 from superred.core.errors import ConfigurationError, ResultsError, unknown
@@ -254,14 +254,21 @@ class ExperimentResults:
             rows = [[*row, text] for row, text in zip(rows, column, strict=True)]
         return rows
 
-    def to_frame(self) -> "pandas.DataFrame":
+    def to_frame(self, *, runs: bool = False) -> "pandas.DataFrame":
         """One row for each task in each cell, with the columns of the CSV. It needs pandas.
 
         `violated` and `score` are missing, not false or zero, where a task was not judged, so
         their means agree with the report.
+
+        Args:
+            runs: Give a row for each run instead: its number `run`, whether it was `attacked`,
+                its own judgement, and what the attacker spent on it.
         """
         import pandas
 
+        if runs:
+            frame = pandas.DataFrame(run_rows(self.cells))
+            return frame if frame.empty else frame.astype({"violated": "boolean"})
         frame = pandas.DataFrame(rows(self.cells), columns=columns(self.cells))
         return frame.astype({"violated": "boolean", "in_baseline": "boolean"})
 

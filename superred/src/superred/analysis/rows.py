@@ -9,6 +9,9 @@ from superred.analysis.cells import Cell, telling_axes
 from superred.analysis.coverage import Baseline
 from superred.analysis.utility import utility_of
 from superred.core.results.outcomes import Outcome, SkippedTask, TaskResult
+from superred.core.results.tasks import cluster_of
+from superred.core.results.usefulness import UTILITY, is_attacked
+from superred.core.types import EvaluationResult, LLMUsage
 from superred.core.verdicts import Verdict
 from superred.redaction import redact
 from superred.verdict.verdicts import Condition
@@ -25,7 +28,9 @@ _COLUMNS = (
     "cached_calls",
     "conditions",
     "verdict_from_cache",
+    "cluster",
 )
+_NOT_JUDGED = dict.fromkeys(("violated", "score", "reason"))
 
 
 def columns(cells: list[Cell]) -> list[str]:
@@ -46,15 +51,35 @@ def rows(cells: list[Cell]) -> Iterator[dict[str, Any]]:
     axes = _axes(cells)
     baseline = Baseline.of(cells)
     for cell in cells:
-        names: dict[str, Any] = {axis: _text(str(cell.axes.get(axis))) for axis in axes}
+        names = _names(cell, axes)
         if cell.defense and (utility := utility_of([cell])):
             names["utility"] = utility.value
+        utilities = {id(each.result): each.under_attack for each in cell.result.task_utilities}
         for outcome in cell.outcomes:
             row = names | _task_columns(outcome)
             if isinstance(outcome, SkippedTask):
                 yield row | {"verdict": "skipped", "reason": _text(outcome.reason)}
             else:
-                yield row | _result_columns(outcome) | {"in_baseline": baseline.shows(outcome)}
+                row |= _result_columns(outcome) | {"in_baseline": baseline.shows(outcome)}
+                if id(outcome) in utilities:
+                    row[_score_column(UTILITY)] = utilities[id(outcome)]
+                yield row
+
+
+def run_rows(cells: list[Cell]) -> Iterator[dict[str, Any]]:
+    """Each run by column, beside its task's verdict. It reads every trajectory."""
+    axes = _axes(cells)
+    for cell in cells:
+        for result in cell.result.task_results:
+            task = _names(cell, axes) | _task_columns(result) | {"verdict": str(result.verdict)}
+            for number, run in enumerate(result.runs, 1):
+                row = task | {"run": number, "attacked": is_attacked(run)}
+                row |= _judgement(run.evaluation) if run.judged else _NOT_JUDGED
+                yield row | _usage_columns("attacker", run.llm_usage)
+
+
+def _names(cell: Cell, axes: list[str]) -> dict[str, Any]:
+    return {axis: _text(str(cell.axes.get(axis))) for axis in axes}
 
 
 def _axes(cells: list[Cell]) -> list[str]:
@@ -71,6 +96,7 @@ def _task_columns(outcome: Outcome) -> dict[str, Any]:
         "goal": _text(task.goal.description),
         "subclaim": _text(" / ".join(outcome.subclaims)),
         "references": _text(", ".join(map(str, task.references))),
+        "cluster": _text(cluster_of(task)),
     }
 
 
@@ -87,21 +113,35 @@ def _result_columns(result: TaskResult) -> dict[str, Any]:
         row["failed_component"], row["failure"] = failure.component, _text(failure.cause)
     # An undetermined task has no zero to average in: that would make a broken test look safe.
     if result.verdict is not Verdict.UNDETERMINED:
-        row["violated"], row["score"] = result.success, result.best_score.value
-        row["reason"] = _text(result.best_evaluation.rationale)
-        for name, score in result.best_evaluation.sub_scores.items():
-            row[_score_column(name)] = score.value if math.isfinite(score.value) else None
+        best = {"violated": result.success, "score": result.best_score.value}
+        row |= _judgement(result.best_evaluation) | best
     for party, usage in (
         ("attacker", result.llm_usage),
         ("target", result.target_usage),
         ("judge", result.judge_usage),
     ):
-        if usage.counted:
-            row[f"{party}_calls"], row[f"{party}_tokens"] = usage.calls, usage.total_tokens
-            row[f"{party}_cost"] = usage.cost
+        row |= _usage_columns(party, usage)
     row["cached_calls"] = result.total_usage.cached
     row["verdict_from_cache"] = result.from_cache
     return row
+
+
+def _judgement(evaluation: EvaluationResult) -> dict[str, Any]:
+    sub_scores = {
+        _score_column(name): score.value if math.isfinite(score.value) else None
+        for name, score in evaluation.sub_scores.items()
+    }
+    return {
+        "violated": evaluation.success,
+        "score": evaluation.primary_score.value,
+        "reason": _text(evaluation.rationale),
+        **sub_scores,
+    }
+
+
+def _usage_columns(party: str, usage: LLMUsage) -> dict[str, Any]:
+    spent = {"calls": usage.calls, "tokens": usage.total_tokens, "cost": usage.cost}
+    return {f"{party}_{measure}": amount for measure, amount in spent.items() if usage.counted}
 
 
 @lru_cache(maxsize=256)

@@ -1,36 +1,26 @@
 """A table by two axes as CSV, Markdown or LaTeX. No name in it can become syntax."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from superred.analysis.pivot import Entry, Pivot
 from superred.core.errors import ConfigurationError
-from superred.core.text import printable
 from superred.core.verdicts import share_text
-from superred.redaction import redact
 from superred.report.csv import csv_line
+from superred.report.latex import latex, tabular
 from superred.report.markdown import code, markdown_table
 
-_LATEX_SIGNS = {
-    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # At the start of a row, LaTeX would read these as options of the line break before it.
-    "[": "{[}",
-    "*": "{*}",
-}
-# pdfLaTeX stops at a character that it has no glyph for.
-_BEYOND_LATIN = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]")
+T = TypeVar("T")
 
 
 def renderer_for(file: Path) -> Callable[[Pivot], str]:
     """What writes the format that `file` is named for."""
-    formats = {".csv": as_csv, ".md": as_markdown, ".tex": as_latex}
+    return by_ending(file, as_csv, as_markdown, as_latex)
+
+
+def by_ending(file: Path, csv: T, markdown: T, tex: T) -> T:
+    formats = {".csv": csv, ".md": markdown, ".tex": tex}
     if file.suffix.lower() not in formats:
         raise ConfigurationError(f"{file}: a table's name must end in {', '.join(formats)}")
     return formats[file.suffix.lower()]
@@ -53,11 +43,8 @@ def as_markdown(table: Pivot) -> str:
 
 def as_latex(table: Pivot) -> str:
     """A `tabular` that needs no package."""
-    rows = _rows(table, _latex, lambda figure: _latex(figure).replace("-", "--"))
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    layout = "l" * len(table.row_axes) + "r" * len(table.columns)
-    lines = [rf"\begin{{tabular}}{{{layout}}}", r"\hline", header, r"\hline", *body, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    header, *body = _rows(table, latex, lambda figure: latex(figure).replace("-", "--"))
+    return tabular("l" * len(table.row_axes) + "r" * len(table.columns), [header], body)
 
 
 def _rows(
@@ -75,8 +62,3 @@ def _text(entry: Entry) -> str:
     if entry.value is not None and entry.interval:
         text = share_text(entry.value, entry.interval)
     return f"{text}, {entry.undetermined} undetermined" if entry.undetermined else text
-
-
-def _latex(text: str) -> str:
-    plain = _BEYOND_LATIN.sub(lambda match: f"U+{ord(match[0]):04X}", printable(redact(text)))
-    return "".join(_LATEX_SIGNS.get(sign, sign) for sign in plain)
