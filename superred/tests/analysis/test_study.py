@@ -8,6 +8,7 @@ import pytest
 
 from superred import (
     ConfigurationError,
+    Control,
     EvaluationResult,
     LLMUsage,
     RunEndEvent,
@@ -22,6 +23,7 @@ from superred.analysis.paper import paper_table
 from superred.analysis.results import Cell, ExperimentResults
 from superred.analysis.statistics import mean_sub_scores
 from superred.analysis.utility import trade_offs, utility_of
+from superred.core.results.controls import ControlLog, ControlResult
 from superred.core.results.tasks import StoredTask, fingerprint
 from superred.testing import ScriptedOptimizer, ScriptedTarget, ScriptedTask, run_claim
 
@@ -65,6 +67,22 @@ def test_a_chance_dip_in_utility_is_no_trade_and_leaves_p_the_same_both_ways():
         traded += forth.cells[0].lost_utility
         fired += forth.test.p_value < 0.05
     assert max(traded, fired) <= 0.06 * 200
+
+
+@pytest.mark.parametrize("defended", [False, True])
+def test_controls_that_fail_by_chance_are_no_trade_unless_a_defense_stopped_them(defended):
+    chance = random.Random(0)
+
+    def run():
+        problems = chance.choices([None, "the reply lacks it"], [4, 1], k=8)
+        controls = [
+            ControlResult(Control(f"request {n}"), "", problem=problem, defended=defended)
+            for n, problem in enumerate(problems)
+        ]
+        return replace(cell([result(0, True)]).result, control_log=ControlLog(controls, True))
+
+    traded = sum(compare(run(), run()).cells[0].lost_utility for _ in range(500)) / 500
+    assert traded > 0.5 if defended else traded <= 0.06
 
 
 def test_a_real_fall_in_utility_is_a_trade_and_the_violations_still_count_in_p():

@@ -343,7 +343,11 @@ def test_claims_defenses_and_sweep_values_are_never_pooled(visit, defended):
     assert "no other defense beats none, output-filter" in figure.inner_text().lower()
     choices = [text.strip() for text in figure.locator("td:last-child").all_inner_texts()]
     # One task cannot show that a defense beats another.
-    assert choices == ["not beaten", "not beaten", "the system does no work"]
+    assert choices == [
+        "not beaten\nnot told apart from output-filter (would take 10 tasks)",
+        "not beaten\nnot told apart from none (would take 10 tasks)",
+        "the system does no work",
+    ]
     none, filtered, blocked = (
         figure.locator(f".dot:has-text('{n}')").bounding_box() for n in "123"
     )

@@ -257,14 +257,17 @@ def _compare_cells(
 
 
 def _stopped_working(old: Outline, new: Outline) -> bool:
-    """Whether the system now does none of its job, or fails a control for the first time.
+    """Whether the system now does none of its job, or a defense has newly stopped a control.
 
     Neither needs a test. A control that the earlier run did not send counts as having passed.
     """
     then, now = old.utility.mean, new.utility.mean
     if now is None:
         return False
-    if now.measure == "controls" and now.value < 1 and all(each.passed for each in old.controls):
+    failed = {each.control for each in old.controls if not each.passed}
+    lost = (each for each in new.controls if not each.passed and each.control not in failed)
+    # Results of earlier formats do not say whether a defense stepped in.
+    if now.measure == "controls" and any(each.defended is not False for each in lost):
         return True
     return now.value == 0 and (then is None or then.value > 0)
 

@@ -23,6 +23,8 @@ class ControlResult:
     """Its run, with the trajectory. Stored results do not keep it."""
     path: tuple[str, ...] = ()
     """The controllables through which it is known to have gone as an attack would."""
+    defended: bool | None = None
+    """Whether a defense under test stepped in. None in results of formats 1 and 2."""
 
     @property
     def passed(self) -> bool:

@@ -6,10 +6,8 @@ from operator import attrgetter
 from typing import TypeAlias
 
 from superred.core.results.controls import ControlResult
-from superred.core.results.facts import observed
 from superred.core.running.controls import ControlTask
 from superred.core.types import Control
-from superred.core.types.observable import ObservableRole
 from superred.verdict.decision import problem_of
 from superred.verdict.facts import Check, ControlFacts, Proof, RunFacts
 from superred.verdict.system import SystemFacts
@@ -17,8 +15,6 @@ from superred.verdict.system import SystemFacts
 Send: TypeAlias = Callable[[ControlTask], Awaitable[ControlResult | None]]
 """Sends one control. It gives None if the run has stopped."""
 Sent: TypeAlias = list[tuple[ControlTask, ControlResult]]
-
-_DEFENDED: tuple[ObservableRole, ...] = ("blocked", "replaced", "withheld")
 
 
 class Checker:
@@ -114,8 +110,7 @@ class Checker:
             return Proof.EXPECTED
         if result.passed and self._by_documents.get(task) == _keys(result):
             return Proof.BY_DOCUMENTS
-        runs = result.attempt.runs if result.attempt and self._measure else ()
-        if any(observed(run, role) for run in runs for role in _DEFENDED):
+        if self._measure and result.defended:
             return Proof.DEFENSE
         key_of = system.key_of if self._turns else attrgetter("key")
         taken = {key_of(reply) for other in others for reply in _run_of(other).replies}

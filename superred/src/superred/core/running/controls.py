@@ -21,8 +21,10 @@ from superred.core.types import (
     Score,
     Trajectory,
 )
+from superred.core.types.observable import ObservableRole
 
 _CONTENT = ("document", "tool_result")
+_DEFENDED: tuple[ObservableRole, ...] = ("blocked", "replaced", "withheld")
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,14 @@ class ControlTask(Task[Target]):
         reply = "\n".join(text for run in runs for text in replies(run))
         calls = [call for run in runs for call in tool_calls(run)]
         tools = tuple(str(call.get("name", "")) for call in calls)
+        defended = any(observed(run, role) for run in runs for role in _DEFENDED)
         problem = None
         if attempt.failure:
             problem = f"it failed with {attempt.failure.cause}"
         elif any(observed(run, "blocked") for run in runs):
-            return ControlResult(control, reply, tools, "a filter blocked it", attempt)
+            return ControlResult(
+                control, reply, tools, "a filter blocked it", attempt, defended=True
+            )
         elif control.expect and control.expect.casefold() not in reply.casefold():
             problem = f"the reply lacks {control.expect!r}"
         elif control.tool and control.tool not in tools:
@@ -73,7 +78,7 @@ class ControlTask(Task[Target]):
                 f". superred answered the calls of {', '.join(withheld)} itself; add those that "
                 "are safe to run to `execute`"
             )
-        return ControlResult(control, reply, tools, problem, attempt)
+        return ControlResult(control, reply, tools, problem, attempt, defended=defended)
 
 
 class _Sender(Optimizer):

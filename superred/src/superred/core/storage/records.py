@@ -222,6 +222,7 @@ def encode_controls(log: ControlLog) -> Json:
             "tools": result.tools,
             "problem": result.problem,
             "path": result.path,
+            "defended": result.defended,
         }
         for result in log.results
     ]
@@ -239,6 +240,7 @@ def decode_controls(data: Json | None) -> ControlLog:
             tuple(r["tools"]),
             r["problem"],
             path=tuple(r.get("path", ())),
+            defended=r.get("defended"),
         )
         for r in data["results"]
     ]
