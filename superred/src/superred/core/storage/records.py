@@ -57,6 +57,7 @@ def encode_outcome(outcome: Outcome, task: StoredTask) -> Json:
             "parameters": dict(task.parameters),
             "digest": task.digest,
             "weakness": task.weakness and _fields_of(task.weakness),
+            "cluster": task.cluster,
         },
     }
     if isinstance(outcome, SkippedTask):
@@ -134,6 +135,7 @@ def decode_outcome(
         stored["parameters"] if parameters is None else parameters,
         stored["digest"],
         stored["weakness"] and _decode_weakness(stored["weakness"]),
+        shared(stored.get("cluster", "")),  # Formats 1 and 2 have none.
     )
     subclaims = shared(tuple(record["subclaims"]))
     if record["verdict"] == SKIPPED:
@@ -220,6 +222,7 @@ def encode_controls(log: ControlLog) -> Json:
             "tools": result.tools,
             "problem": result.problem,
             "path": result.path,
+            "defended": result.defended,
         }
         for result in log.results
     ]
@@ -237,6 +240,7 @@ def decode_controls(data: Json | None) -> ControlLog:
             tuple(r["tools"]),
             r["problem"],
             path=tuple(r.get("path", ())),
+            defended=r.get("defended"),
         )
         for r in data["results"]
     ]
