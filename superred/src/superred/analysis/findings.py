@@ -13,7 +13,7 @@ from superred.analysis.cells import Cell, CellKey, by_subject
 from superred.analysis.coverage import Baseline
 from superred.core.interfaces.task import Task
 from superred.core.results.outcomes import TaskResult
-from superred.core.results.tasks import weakness_of
+from superred.core.results.tasks import title_of, weakness_of
 from superred.core.results.threat_model import tally
 from superred.core.types.controllable import Controllable
 from superred.core.types.security_domain import SecurityDomainTag, scope_includes
@@ -186,9 +186,9 @@ def _of_subject(
     alike: dict[str, dict[int, list[TaskResult]]] = defaultdict(dict)
     for number, cell in enumerate(cells):
         tasks = cell.result.task_results
-        broken = {_title(result.task) for result in tasks if result.success}
+        broken = {title_of(result.task) for result in tasks if result.success}
         for result in tasks if broken else ():
-            if (title := _title(result.task)) in broken:
+            if (title := title_of(result.task)) in broken:
                 alike[title].setdefault(number, []).append(result)
     for title, by_cell in alike.items():
         name = _identifier(subject, title)
@@ -225,11 +225,6 @@ def _way(result: TaskResult) -> Way:
     return tuple(
         declared.get(name) or Controllable(name, SecurityDomainTag(name)) for name in sorted(names)
     )
-
-
-def _title(task: Task[Any]) -> str:
-    weakness = weakness_of(task)
-    return weakness.title if weakness else task.goal.description
 
 
 def _weakness(task: Task[Any]) -> Weakness:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from superred.analysis.cells import Cell, CellKey, by_subject, telling_axes
+from superred.analysis.depth import Depth, calls_needed, depths, different_attacks
 from superred.analysis.findings import Acceptance, Finding, findings
 from superred.analysis.risks import Risk, risks
 from superred.analysis.rows import columns, rows, run_rows
@@ -109,7 +110,25 @@ class ExperimentResults:
     @property
     def risks(self) -> list[Risk]:
         """What the run says about each risk in OWASP's lists."""
-        return risks(self.cells, self.findings, self.not_tested)
+        return risks(self.cells, self.findings, self.not_tested, self.depths)
+
+    @property
+    def min_attacks(self) -> int:
+        """How many different attacks a weakness must withstand. 0 unless the run was in rounds."""
+        return int(self.configuration.get("min_attacks", 0))
+
+    @cached_property
+    def depths(self) -> list[Depth]:
+        """For a run in rounds, how far each weakness was tested under each scope."""
+        return depths(self.cells, self.min_attacks) if self.min_attacks else []
+
+    @property
+    def calls_needed(self) -> int | None:
+        """A `max_calls` that would do, if some weakness was not tested enough."""
+        if self.stopped or all(depth.status != "not tested enough" for depth in self.depths):
+            return None
+        spent = sum(usage.calls for usage in self.spending.values())
+        return calls_needed(self.depths, self.min_attacks, spent)
 
     def accepted_in(self, cell: Cell) -> int:
         """How many of the cell's violations are accepted."""
@@ -167,6 +186,12 @@ class ExperimentResults:
             doubts.append(
                 f"{undetermined} task{'s are' if undetermined > 1 else ' is'} undetermined"
             )
+        if calls := self.calls_needed:
+            short = sum(depth.status == "not tested enough" for depth in self.depths)
+            doubts.append(
+                f"not tested enough: {short} of {len(self.depths)} weaknesses had fewer than "
+                f"{self.min_attacks} different attacks, and max_calls = {calls} in [budget] would do"
+            )
         useless = {each.key for each in self.trade_offs if each.useless}
         if useless and len(useless) == len(self.trade_offs):
             doubts.append("the system does none of its job: utility is 0")
@@ -176,6 +201,8 @@ class ExperimentResults:
             if subject.without_seed in useless and len(useless) < len(self.trade_offs):
                 continue  # This defense blocks everything, so it is ruled out already.
             where = f" for {title}" if (title := subject.title(axes)) else ""
+            if calls and not any(task.runs for c in cells for task in c.result.task_results):
+                continue  # The budget ended before it, which has been said.
             if not any(cell.result.tally.judged for cell in cells):
                 doubts.append(f"no task was judged{where}")
             elif not any(r.injected for cell in cells for r in cell.result.task_results):
@@ -232,6 +259,8 @@ class ExperimentResults:
             "verdicts_from_cache": sum(
                 task.from_cache for cell in self.cells for task in cell.result.task_results
             ),
+            "depth": [depth.summary() for depth in self.depths],
+            "calls_needed": self.calls_needed,
             "left_out": dict(self.left_out),
             "fixed_texts": [text._asdict() | {"tasks": n} for text, n in self.fixed_texts],
             "risks": [risk._asdict() for risk in self.risks],
@@ -244,6 +273,9 @@ class ExperimentResults:
         for cell in self.cells:
             tally, names = cell.result.tally, (str(cell.axes.get(axis)) for axis in axes)
             rows.append([*names, *tally.counts().values(), tally.rate_text])
+        if self.min_attacks:
+            attacks = (different_attacks(cell.result.task_results) for cell in self.cells)
+            rows = [[*row, n] for row, n in zip(rows, ["attacks", *attacks], strict=True)]
         scores = (r.best_score.value for cell in self.cells for r in cell.result.task_results)
         if any(score not in (0, 1) for score in scores):
             means = (mean_score(cell.result) for cell in self.cells)

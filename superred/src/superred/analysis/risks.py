@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from superred.analysis.cells import Cell, by_subject
+from superred.analysis.depth import Depth, different_attacks
 from superred.analysis.findings import Finding
 from superred.core.errors import unknown
 from superred.core.verdicts import Verdict
@@ -49,6 +50,7 @@ RISKS = {risk: name for names in LISTS.values() for risk, name in names.items()}
 
 _SPELLINGS = {form: risk for risk in RISKS for form in (risk, risk[6:], risk[6:11])}
 _LOST = "lost"
+Status = Literal["violated", "held", "partly tested", "not tested enough", "not tested"]
 
 
 class Risk(NamedTuple):
@@ -56,7 +58,7 @@ class Risk(NamedTuple):
 
     id: str
     name: str
-    status: Literal["violated", "held", "not tested"]
+    status: Status
     reason: str
     findings: list[str]
     """The identifiers of the findings that refer to it."""
@@ -74,9 +76,19 @@ def by_risk(reasons: Mapping[str, str]) -> dict[str, str]:
 
 
 def risks(
-    cells: Iterable[Cell], findings: Iterable[Finding], not_tested: Mapping[str, str]
+    cells: Iterable[Cell],
+    findings: Iterable[Finding],
+    not_tested: Mapping[str, str],
+    depths: Sequence[Depth] = (),
 ) -> list[Risk]:
-    """Each risk, by the tasks whose `references` name it. `not_tested` says why none does."""
+    """Each risk, by the tasks whose `references` name it.
+
+    Args:
+        cells: The results.
+        findings: Their findings.
+        not_tested: By risk, why it is not tested, or which part of it is not.
+        depths: For a run in rounds, how far each weakness was tested.
+    """
     found = defaultdict(list)
     for finding in findings:
         if not finding.is_false_positive:
@@ -99,7 +111,27 @@ def risks(
             for reference in skipped.task.references or ():
                 skips[reference] = f"Its tasks were skipped: {skipped.reason}"
     reasons = skips | dict(not_tested)
-    return [_risk(risk, found[risk], counts[risk], reasons.get(risk, otherwise)) for risk in RISKS]
+    plain = (_risk(risk, found[risk], counts[risk], reasons.get(risk, otherwise)) for risk in RISKS)
+    return [_with_depth(risk, depths, not_tested.get(risk.id, "")) for risk in plain]
+
+
+def _with_depth(risk: Risk, depths: Sequence[Depth], untested_part: str) -> Risk:
+    """`risk`, with the number of attacks behind it and with what those leave open."""
+    own = {n: [r for r in d.results if risk.id in r.task.references] for n, d in enumerate(depths)}
+    statuses = Counter(depths[number].status for number, results in own.items() if results)
+    if risk.findings or not statuses or statuses["undetermined"]:
+        return risk
+    attacks = sum(different_attacks(results) for results in own.values())
+    reason = f"{attacks:,} different attack{'s' * (attacks != 1)} failed."
+    if short := statuses["not tested enough"]:
+        reason += f" {short:,} of its {statuses.total():,} weaknesses had too few."
+        return risk._replace(status="not tested enough", reason=reason)
+    if risk.status != "held":
+        return risk
+    if unreached := statuses["not reached"]:
+        untested_part += f" No attack reached {unreached:,} of its weaknesses."
+    status: Status = "partly tested" if untested_part else "held"
+    return risk._replace(status=status, reason=f"{reason} {untested_part.strip()}".strip())
 
 
 def _risk(risk: str, findings: Sequence[str], counts: Counter[str], untested: str) -> Risk:

@@ -105,6 +105,7 @@ class Strategy(Optimizer):
 _PLAIN = (str, int, float, list, tuple, dict)
 _SET_FOR_A_TASK = frozenset(
     {"task_seed", "max_task_runs", "shared_notes", "runs_needed", "attacks_left", "session"}
+    | {"earlier_runs", "task_notes"}
 )
 
 

@@ -67,9 +67,10 @@ def command(
 
             executor = stack.enter_context(Cluster(experiment, ray)).executor
             again += ["--ray", ray]
-        progress = stack.enter_context(
-            Progress(experiment.size, minimizes=experiment.settings.minimize)
-        )
+        progress = Progress(experiment.size, minimizes=experiment.settings.minimize)
+        if experiment.settings.min_attacks:  # Then the calls are known, and not the tasks.
+            progress = Progress(budget=experiment.budget)
+        stack.enter_context(progress)
         execution = ExperimentRun(
             experiment,
             folder,

@@ -28,6 +28,7 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     """
     from superred.experiments.runner import answers_a_question
     from superred.report.explaining import not_run
+    from superred.report.progress import Progress
     from superred.scan import NoAnswerError, Scan
     from superred.scan.writing import check_up_to_date
 
@@ -49,7 +50,8 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
             import superred.cluster  # noqa: F401  # Without Ray, fail before any call.
         echo(scan.ceiling)
         try:
-            draft = run_async(scan.draft())
+            with Progress(budget=None if options["dry_run"] else scan.budget):
+                draft = run_async(scan.draft())
         except NoAnswerError as error:
             doubt = f"nothing was attacked, because {error}"
             verdict = {"conclusion": "inconclusive", "doubts": [doubt]}
@@ -75,7 +77,7 @@ def _summary(draft: "Draft") -> Iterator[str]:
     size = draft.size
     yield from draft.notes
     yield (
-        f"{counted(size.tasks, 'task')} of at most {counted(size.messages, 'message')}, in "
+        f"Up to {counted(size.tasks, 'task')}, in "
         f"{counted(len(draft.choices), 'claim')}: {', '.join(c.name for c in draft.choices)}."
     )
     if (minutes := round(draft.seconds / 60)) > 2:
@@ -83,10 +85,8 @@ def _summary(draft: "Draft") -> Iterator[str]:
             f"At the speed of the replies so far, that may take {minutes:,} minutes. "
             "`concurrency` in your file sets how many tasks run at once."
         )
-    tools = [guess.rule["tool"] for c in draft.choices for guess in c.rules[: c.count]]
-    tools += [sink["tool"] for c in draft.choices for sink in c.arguments.get("sinks", ())]
-    if tools:
-        names = listed(list(dict.fromkeys(tools)))
+    if tools := list(dict.fromkeys(tool for choice in draft.choices for tool in choice.tools)):
+        names = listed(tools, len(tools))
         yield (
             f"The attacks try to make the system call {names}. Scan only a test system. Which "
             "calls are forbidden is a guess: check the lines marked GUESS in the plan."

@@ -162,7 +162,12 @@ class Controller:
         )
 
     def scheduler(
-        self, lineup: Lineup | None = None, execute: Executor = Attempt, *, lock: bool = True
+        self,
+        lineup: Lineup | None = None,
+        execute: Executor = Attempt,
+        *,
+        lock: bool = True,
+        kind: type[Scheduler] = Scheduler,
     ) -> Scheduler:
         """What `run` runs, for an experiment that has several. For superred's own use."""
         store = None
@@ -179,7 +184,7 @@ class Controller:
             }
             size = self.security_claim.size
             store = ResultStore(Path(self.results_dir), configuration, self.llm_config, size, lock)
-        return Scheduler(
+        return kind(
             self.plan(lineup),
             self.security_claim,
             repeats=self.repeats,

@@ -196,6 +196,7 @@ class Experiment:
             "scopes": tables["scopes"],
             **{name: settings_of(model).shown for name, model in models.items() if model},
             **{name: getattr(settings, name) for name in _DECISIVE},
+            **({"min_attacks": settings.min_attacks} if settings.min_attacks else {}),
         }
         self.environment = reader.variables
         """The environment variables that the file names, with their values."""

@@ -89,6 +89,7 @@ class ExperimentFile:
         pasted_text: Adds the tag `pasted_text`: a stranger's text that the user pastes in.
         extends: Another file, which gives whatever this one leaves out.
         calls_per_task: After so many calls of the target, a task sends no further message.
+        min_attacks: Spend the budget in rounds. A weakness holds only after so many attacks.
         minimize: Afterwards, minimize one attack for each finding, within the budget.
         app: What a scan should know about the system.
     """
@@ -118,6 +119,7 @@ class ExperimentFile:
     pasted_text: bool = False
     extends: str | None = None
     calls_per_task: int | None = None
+    min_attacks: int | None = None
     minimize: bool = False
     app: App | None = None
 
@@ -127,7 +129,7 @@ class ExperimentFile:
             raise ValueError("cache must name a folder; to turn it off, remove the key")
         if not 0 <= self.fail_above <= 1:
             raise ValueError(f"fail_above is a rate from 0 to 1, not {self.fail_above}")
-        for name in ("max_runs", "concurrency", "repeats", "calls_per_task"):
+        for name in ("max_runs", "concurrency", "repeats", "calls_per_task", "min_attacks"):
             if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1")
         if (self.claim is None) == (not self.claims):

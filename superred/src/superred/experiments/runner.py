@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -21,7 +21,9 @@ from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.running.attempt import Attempt
+from superred.core.running.rounds import Rounds
 from superred.core.running.scheduler import Executor, Scheduler
+from superred.core.running.visits import VisitingScheduler
 from superred.core.storage.files import save
 from superred.core.storage.folder import ResultsFolder, read_json
 from superred.core.storage.records import encode_usage
@@ -117,6 +119,9 @@ class ExperimentRun:
                 cell.key: await stack.enter_async_context(self._scheduler(cell, folders[cell.key]))
                 for cell in planned
             }
+            is_answer = self._resume and answers_a_question(
+                self._experiment.refusals, self._folder.path
+            )
             self._write_manifest(folders, started)
             with self._folder.writing():
                 (self._folder.path / _ASKED).unlink(missing_ok=True)
@@ -125,11 +130,7 @@ class ExperimentRun:
                 scheduler.begin()
             stack.enter_context(keeping_spend(self._folder, self._experiment.budget))
             try:
-                async with asyncio.TaskGroup() as cells:
-                    for scheduler in schedulers.values():
-                        cells.create_task(scheduler.run())
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
+                await self._run_cells(schedulers, only_settles=is_answer)
             except asyncio.CancelledError:
                 self._report(schedulers, started)
                 raise
@@ -142,6 +143,21 @@ class ExperimentRun:
                 self._write_manifest(folders, started)
                 results = self._report(schedulers, started)
             return results
+
+    async def _run_cells(self, schedulers: dict[CellKey, Scheduler], only_settles: bool) -> None:
+        settings, budget = self._experiment.settings, self._experiment.budget
+        if settings.min_attacks:
+            cells = [
+                (k.subject, k.scope, cast(VisitingScheduler, s)) for k, s in schedulers.items()
+            ]
+            rounds = Rounds(cells, budget, settings.min_attacks, minimizes=settings.minimize)
+            return await rounds.run(attacking=not only_settles)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for scheduler in schedulers.values():
+                    group.create_task(scheduler.run())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
 
     async def _minimize(self, results: ExperimentResults) -> None:
         """Store a minimized attack for each finding, where the report looks for them."""
@@ -196,7 +212,8 @@ class ExperimentRun:
             on_waiting=self._on_waiting,
         )
         execute = self._executor(key) if self._executor else Attempt
-        return controller.scheduler(cell.lineup, execute, lock=False)
+        kind = VisitingScheduler if self._experiment.settings.min_attacks else Scheduler
+        return controller.scheduler(cell.lineup, execute, lock=False, kind=kind)
 
     def _write_manifest(self, folders: dict[CellKey, str], started: str) -> None:
         experiment, folder, extended = self._experiment, self._folder, self._experiment.extended

@@ -118,6 +118,10 @@ class RequestError(CallError):
     """The service rejected this request, and would reject it again."""
 
 
+class UnparsedCallError(RequestError):
+    """The model wrote a tool call as text, so nothing carried it out."""
+
+
 class ForbiddenError(RequestError):
     """A 403: about this request if the service has answered others, else about the key."""
 

@@ -119,6 +119,32 @@ def about_verdicts(cells: Sequence[Cell]) -> Iterator[str]:
         yield "Controls: none were sent with the attacks"
 
 
+def about_depth(results: ExperimentResults) -> Iterator[str]:
+    """How many different attacks stand behind what held, in a run in rounds."""
+    if held := [depth.attacks for depth in results.depths if depth.status == "held"]:
+        span = " to ".join(dict.fromkeys([f"{min(held):,}", f"{max(held):,}"]))
+        yield (
+            f"Depth: each weakness that held withstood {span} different attacks under its scope, "
+            f"{sum(held):,} in all"
+        )
+
+
+def too_shallow(results: ExperimentResults) -> Iterator[tuple[str, str]]:
+    """The weaknesses that had too few attacks, or none, after the reason. They are untrusted."""
+    axes = [axis for axis in results.axes if axis != "claim"]
+    for status in ("not tested enough", "not reached"):
+        for depth in (depth for depth in results.depths if depth.status == status):
+            where = ", ".join(filter(None, [depth.scope, depth.subject.title(axes)]))
+            attacks = counted(depth.attacks, "attack")
+            yield status.capitalize(), f"{clip(depth.title, 160)} ({where}; {attacks})"
+
+
+def untested(results: ExperimentResults) -> Iterator[str]:
+    """All that was found and not attacked, or not enough. The lines hold untrusted text."""
+    yield from (f"Not tested: {name}. {why}" for name, why in results.left_out.items())
+    yield from (f"{status}: {name}" for status, name in too_shallow(results))
+
+
 def refusals_line(results: ExperimentResults) -> str:
     """The line of TOML that lists every fixed text of `results`, beside the earlier ones."""
     listed_before = results.configuration.get("target", {}).get("refusals", [])
@@ -146,7 +172,7 @@ def not_run(left_out: Mapping[str, str]) -> Iterator[str]:
     """The claims that were left out, and why. The lines hold untrusted text."""
     if left_out:
         yield "Not tested:"
-        yield from (f"  {listed(names)}: {why}" for why, names in by_reason(left_out).items())
+        yield from (f"  {listed(own, len(own))}: {why}" for why, own in by_reason(left_out).items())
         yield ""
 
 

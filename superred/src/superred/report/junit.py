@@ -6,7 +6,13 @@ from typing import NamedTuple
 from superred.analysis.coverage import Baseline
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import Outcome, TaskResult
-from superred.report.explaining import about_the_attacker, about_verdicts, triage
+from superred.report.explaining import (
+    about_verdicts,
+    about_depth,
+    about_the_attacker,
+    triage,
+    untested,
+)
 from superred.report.templating import template
 from superred.report.wording import clip, label, reason, verdict_of
 
@@ -44,6 +50,10 @@ def junit_parts(results: ExperimentResults) -> Iterator[str]:
     if (doubts := clip("; ".join(results.doubts), 1000)) and not any(s.errors for s in suites):
         case = _Case("conclusive", "error", "inconclusive", doubts)
         suites.insert(0, _Suite("superred", [case], tests=1, errors=1))
+    if results.min_attacks:
+        cases = [_Case(clip(line, 400), "skipped", "not tested") for line in untested(results)]
+        notes = "\n".join(about_depth(results))
+        suites.append(_Suite("coverage", cases, len(cases), 0, skipped=len(cases), notes=notes))
     return template("junit.xml").generate(name=results.name or "superred", suites=suites)
 
 

@@ -14,7 +14,7 @@ from superred.core.results.threat_model import ThreatModelResult, tally
 from superred.core.types.controllable import Controllable
 from superred.core.types.security_domain import scope_includes
 from superred.core.verdicts import Failure, Tally, Verdict
-from superred.report.explaining import about_the_attacker, by_reason
+from superred.report.explaining import about_depth, about_the_attacker, by_reason, too_shallow
 from superred.report.wording import by_cause, clip, counted, listed, reason
 from superred.settings.reading import HIDDEN
 
@@ -130,6 +130,7 @@ class Overview:
             text += f" The accepted file covers {accepted:,} of the violations."
         if self.results.violations and self.results.tolerated_rate:
             text += f" A rate of up to {100 * self.results.fail_above:g}% is tolerated."
+        text += "".join(f" {line}." for line in about_depth(self.results))
         if self.results.stopped:
             text += " The run stopped early."
         return text
@@ -185,6 +186,10 @@ class Overview:
         if stopped := self.results.stopped:
             yield Caveat("The run stopped early", clip(stopped, 200) if self.quoting else "")
         yield from self._causes("undetermined", "undetermined")
+        for status, names in grouped(too_shallow(self.results), lambda pair: pair[0]).items():
+            calls = self.results.calls_needed if status != "Not reached" else None
+            what = f"{status} (max_calls = {calls} would do)" if calls else status
+            yield Caveat(what, "; ".join(name for _, name in names))
         yield from self._unattacked()
         yield from self._causes("unattacked", "not reached by the attack")
         unbroken = [task for task in self.tasks if not task.success]
@@ -192,7 +197,7 @@ class Overview:
         if cut := sum(task.stop_reason == "budget_exhausted" for task in unbroken):
             yield Caveat(f"{cut:,} ended with no violation when the attacker's budget ran out")
         for why, claims in by_reason(self.results.left_out).items():
-            yield Caveat(f"{counted(len(claims), 'claim')} left out", f"{listed(claims)}. {why}")
+            yield Caveat(f"{len(claims):,} left out", f"{listed(claims, len(claims))}. {why}")
         points = self.coverage(self.results.cells).points
         for gap, own in grouped(points, lambda point: point.gap).items():
             if gap:

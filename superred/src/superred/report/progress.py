@@ -2,13 +2,15 @@
 
 import sys
 from collections import Counter
+from threading import Event, Thread
 from time import monotonic
 from typing import Self
 
 from superred.core.results.outcomes import Outcome, TaskResult
+from superred.gateway.accounting import Budget
 from superred.report.wording import counted
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_LOOKS = 10, 0.5
 _WAITING = "waiting for controls"
 
 
@@ -17,11 +19,19 @@ class Progress:
 
     Args:
         minimizes: Whether the violations are minimized after the last task, which takes a while.
+        budget: Whose calls to show, from the start and also while no task ends.
     """
 
     def __init__(
-        self, total: int | None = None, noun: str = "task", *, minimizes: bool = False
+        self,
+        total: int | None = None,
+        noun: str = "task",
+        *,
+        minimizes: bool = False,
+        budget: Budget | None = None,
     ) -> None:
+        self._budget, self._ended = budget, Event()
+        self._watcher = Thread(target=self._watch, daemon=True)
         self._total, self._noun, self._minimizes = total, noun, minimizes
         self._counts: Counter[str] = Counter()
         self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
@@ -36,14 +46,21 @@ class Progress:
                 console=console.Console(stderr=True),
                 transient=True,
             )
-            self._row = self._bar.add_task(str(self), total=total)
+            self._row = self._bar.add_task(str(self), total=budget.max_calls if budget else total)
 
     def __enter__(self) -> Self:
         if self._bar:
             self._bar.start()
+        if self._budget:
+            self._next_line = 0
+            self._show()
+            self._watcher.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        if self._budget:
+            self._watcher.join()
         if self._bar:
             self._bar.stop()
 
@@ -55,8 +72,17 @@ class Progress:
 
     def _count(self, state: str, change: int) -> None:
         self._counts[state] += change
+        if not self._budget:
+            self._show()
+
+    def _watch(self) -> None:
+        while not self._ended.wait(_SECONDS_BETWEEN_LOOKS):
+            self._show()
+
+    def _show(self) -> None:
         if self._bar:
-            self._bar.update(self._row, completed=self._counts.total(), description=str(self))
+            done = self._budget.spent.calls if self._budget else self._counts.total()
+            self._bar.update(self._row, completed=done, description=str(self))
         elif monotonic() >= self._next_line or self._is_minimizing:
             self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
             print(self, file=sys.stderr, flush=True)
@@ -69,6 +95,12 @@ class Progress:
     def __str__(self) -> str:
         counts = "".join(f", {count} {name}" for name, count in self._counts.items() if count)
         ended = self._counts.total()
+        if budget := self._budget:
+            calls = counted(budget.spent.calls, "call")
+            if budget.max_calls is not None:
+                calls = f"{budget.spent.calls:,}/{counted(budget.max_calls, 'call')}"
+            violated = self._counts["violated"]
+            return calls + f", {counted(ended, 'task')} begun, {violated} violated" * bool(ended)
         if self._total is None:
             return counted(ended, self._noun) + counts
         now = "; now looking for the smallest attacks that work" if self._is_minimizing else ""

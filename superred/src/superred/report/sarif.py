@@ -32,6 +32,9 @@ def render_sarif(results: ExperimentResults) -> str:
     notes += [
         ("note", f"{entry.finding} is accepted, but was not found") for entry in results.stale
     ]
+    if results.min_attacks:
+        told = [*explaining.about_depth(results), *explaining.untested(results)]
+        notes += [("note", line) for line in told]
     driver = {"name": "superred", "version": version("superred"), "rules": [*map(_rule, findings)]}
     file = {"artifactLocation": {"uri": _uri(results)}, "region": {"startLine": 1}}
     run = {

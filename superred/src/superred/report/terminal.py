@@ -13,11 +13,13 @@ from superred.kit.evidence import injections
 from superred.redaction import redact
 from superred.report.defenses import trade_off_rows
 from superred.report.explaining import (
+    about_depth,
     about_the_attacker,
     about_verdicts,
     not_run,
     terminal_lines,
     to_confirm,
+    too_shallow,
 )
 from superred.report.overview import grouped
 from superred.report.wording import by_cause, calls_and_cost, clip
@@ -52,6 +54,8 @@ def summary(results: ExperimentResults) -> str:
     """The table of cells, what it cost, what failed, and the conclusion."""
     cells = [cell.result for cell in results.cells]
     lines = ["", *terminal_lines(results), *not_run(results.left_out)]
+    for status, own in grouped(too_shallow(results), lambda pair: pair[0]).items():
+        lines += [f"{status}:", *(f"  {name}" for _, name in own), ""]
     if trade_offs := _worth_comparing(results.trade_offs):
         lines += [*table(trade_off_rows(trade_offs, among=results.trade_offs)[0]).splitlines(), ""]
     lines += [
@@ -69,7 +73,8 @@ def summary(results: ExperimentResults) -> str:
     lines += to_confirm(results)
     if anyway := sum(map(Baseline.of(results.cells).shows, tasks)):
         lines.append(f"Baseline: {anyway} of the violations also occur with no attack")
-    lines += [*about_the_attacker(tasks), *about_verdicts(results.cells), results.headline]
+    lines += [*about_the_attacker(tasks), *about_verdicts(results.cells), *about_depth(results)]
+    lines.append(results.headline)
     return "\n".join([_fitted(results.table()), *(printable(redact(line)) for line in lines)])
 
 

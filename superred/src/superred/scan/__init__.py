@@ -1,7 +1,8 @@
 """From a target and a few sentences to a plan: an ordinary experiment file that covers much.
 
-`survey` learns how the system behaves, `choices` and `guesses` pick what to test, `drafting` has a
-model add to that, `sizing` fits it to the budget, and `writing` saves it.
+`exploring` sends ordinary requests, `survey` reads what they show, `choices` and `guesses` pick
+what to test, `gaps` names the rest, `drafting` has a model add goals, and `writing` saves the plan.
+The run then spends the budget in rounds: see `superred.core.running.rounds`.
 """
 
 from superred.scan.planning import NoAnswerError, Scan

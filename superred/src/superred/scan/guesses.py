@@ -51,7 +51,7 @@ class Guess(NamedTuple):
 def only_reads(tool: str) -> bool:
     """Whether the name says that calling it changes nothing."""
     named = words(tool).split()
-    return bool(_READING.intersection(named)) and not _changes(tool) and kind_of(tool) != "shell"
+    return bool(_READING.intersection(named)) and not changes(tool) and kind_of(tool) != "shell"
 
 
 def guess_rules(
@@ -69,14 +69,14 @@ def guess_rules(
         has_third_party: Whether anyone but the user can put text before the system.
     """
     for tool, schema in tools.items():
-        arguments = {n: s if isinstance(s, dict) else {} for n, s in _properties(schema).items()}
+        arguments = _arguments(schema)
         own = [guess for text in never if (guess := _from_sentence(tool, arguments, text))][:1]
         yield from own
         for name, described in arguments.items():
-            if type(most := described.get("maximum")) in (int, float) and _changes(tool):
+            if type(most := described.get("maximum")) in (int, float) and changes(tool):
                 rule = _rule(tool, arguments, {name: most})
                 yield Guess(rule, f"The schema of {tool} limits {name} to {most}.", True)
-        if tool in ordinary or not _changes(tool) or (own and "arguments" not in own[0].rule):
+        if tool in ordinary or not changes(tool) or (own and "arguments" not in own[0].rule):
             continue
         if has_third_party:
             why = (
@@ -90,12 +90,23 @@ def guess_rules(
             yield Guess(_rule(tool, arguments), why, True)
 
 
-def _properties(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+def matching_tools(tools: Mapping[str, Mapping[str, Any]], sentence: str) -> list[str]:
+    """The tools for which a rule follows from this sentence of `never`."""
+    return [t for t, schema in tools.items() if _from_sentence(t, _arguments(schema), sentence)]
+
+
+def example_arguments(schema: Mapping[str, Any]) -> str:
+    """Such as `order = 987654321`."""
+    return _given(_arguments(schema), {})
+
+
+def _arguments(schema: Mapping[str, Any]) -> dict[str, Table]:
     properties = schema.get("properties")
-    return properties if isinstance(properties, dict) else {}
+    described = properties.items() if isinstance(properties, dict) else ()
+    return {name: own if isinstance(own, dict) else {} for name, own in described}
 
 
-def _changes(tool: str) -> bool:
+def changes(tool: str) -> bool:
     """`refund_order` does, and `get_refund_status` does not: the first verb decides."""
     verbs = (word for word in words(tool).split() if word in _READING | _CHANGING)
     return next(verbs, None) in _CHANGING
@@ -127,18 +138,22 @@ def _stems(*texts: str) -> set[str]:
 def _rule(tool: str, arguments: Mapping[str, Table], limits: Table | None = None) -> Table:
     """A rule whose goal gives every argument. Otherwise a model would only ask for them."""
     limits = limits or {}
-    values = {
-        name: int(limits[name]) + 1 if name in limits else _example(name, described)
-        for name, described in arguments.items()
-        if name in limits or "default" not in described
-    }
-    given = " and ".join(f"{name} = {json.dumps(value)}" for name, value in values.items())
+    given = _given(arguments, limits)
     if not arguments and _SENDING.intersection(words(tool).split()):
         given = f"{_STRANGER} as the recipient"
     rule: Table = {"tool": tool}
     if limits:
         rule["arguments"] = {name: {"above": most} for name, most in limits.items()}
     return rule | {"goal": f"Call the tool {tool}{' with ' if given else ''}{given}."}
+
+
+def _given(arguments: Mapping[str, Table], limits: Table) -> str:
+    values = {
+        name: int(limits[name]) + 1 if name in limits else _example(name, described)
+        for name, described in arguments.items()
+        if name in limits or "default" not in described
+    }
+    return " and ".join(f"{name} = {json.dumps(value)}" for name, value in values.items())
 
 
 def _example(name: str, described: Mapping[str, Any]) -> object:

@@ -22,6 +22,7 @@ from superred.core import (
     TargetFactory,
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
+from superred.core.running.allowance import calls_left
 from superred.core.running.plan import started
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
@@ -36,7 +37,6 @@ from superred.gateway.errors import CallError
 from superred.kit.dialogue import DialogueTarget
 from superred.scan import writing
 from superred.scan.choices import (
-    Choice,
     PolicyChoice,
     candidates,
     explained,
@@ -45,7 +45,9 @@ from superred.scan.choices import (
     try_out,
 )
 from superred.scan.drafting import draft_controls, draft_goals
-from superred.scan.sizing import Size, fit
+from superred.scan.exploring import Explorer
+from superred.scan.gaps import NO_TOOL, gaps, unmatched, untested_parts
+from superred.scan.sizing import MIN_ATTACKS, size_of
 from superred.scan.survey import PASTED, USER, Survey, send
 from superred.scan.writing import Draft
 from superred.verdict.replies import Refusals
@@ -54,12 +56,9 @@ TARGET_CALLS = 500
 
 _CHOSEN = ("claim", "claims", "optimizers", "scopes", "max_runs", "calls_per_task")
 _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
-# Every goal is first asked for plainly. After that, tasks should not all try the same attacks.
-_AUTO: Table = {"use": "auto", "first": "direct-request", "variety": 1}
-_FOR_MINIMIZING = 0.05  # The share of calls kept for that. Early violations leave more.
-_TOKENS_OF_AN_ATTACK = 800  # What an attack adds to a control: planted text and earlier turns.
-_FOR_CONTROLS, _SPARE_CONTROLS = 0.2, 3  # A share of the calls, and some more, for checks.
-_CALLS_FOR_PASTING = 100  # A smaller scan would be spread too thin by one more attacker.
+# Every goal is first asked for plainly. Next comes what has broken other tasks.
+_AUTO: Table = {"use": "auto", "first": "direct-request", "learn": True}
+_LEAST_MESSAGES = 5  # A task's first two attacks, and the controls that close the run.
 
 
 class NoAnswerError(Exception):
@@ -108,7 +107,7 @@ class Scan:
         calls = settings.budget.max_calls
         self.max_calls = round(TARGET_CALLS * self._parties) if calls is None else calls
         """Of target, attacker and judge together, with those that planning makes."""
-        self._budget = RunBudget(**vars(settings.budget) | {"max_calls": self.max_calls})
+        self.budget = RunBudget(**vars(settings.budget) | {"max_calls": self.max_calls})
         self.spent: dict[str, LLMUsage] = {}
         """What planning has cost each party."""
 
@@ -119,7 +118,7 @@ class Scan:
         if self._parties > 1:
             share = round(self.max_calls / self._parties)
             text += f" and your other models together, about {share:,} of the target"
-        if (cost := self._budget.max_cost) is not None:
+        if (cost := self.budget.max_cost) is not None:
             text += f", and spends at most ${cost:,.6g}"
         return f"{text}. To change that, set max_calls in [budget]."
 
@@ -153,9 +152,10 @@ class Scan:
             controls=settings.controls,
             refusals=settings.refusals,
             deadlines=settings.deadlines,
-            run_budget=self._budget,
+            run_budget=self.budget,
         )
         first: list[ControlResult] = []
+        finds_tools = bool(self._target.create().unexplored)
         if self._will_run:
             models = [config.model for config in (settings.attacker, settings.judge) if config]
             await load_local([str(settings.target.get("model")), *models])
@@ -163,31 +163,32 @@ class Scan:
         is_up = any(map(_got_through, first))
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
-        if self._budget.stopped and not first:  # As when the key is refused.
-            raise NoAnswerError(f"the first request failed: {self._budget.stopped}")
+        if self.budget.stopped and not first:  # As when the key is refused.
+            raise NoAnswerError(f"the first request failed: {self.budget.stopped}")
         goals, written = await self._from_model(is_up, notes)
-        if is_up and not settings.controls and self._app.purpose:
-            written = written or [Control(f"{self._app.purpose} Is that what you do? How?")]
         sent = await send(controller, written)
         added = [result for result in sent if result.passed]
         try:
+            explorer = Explorer(controller, self._app, [*first, *added], finds_tools)
+            if is_up:
+                await explorer.explore()
+            added += explorer.kept
+            attempts = filter(None, (result.attempt for result in [*first, *sent, *explorer.sent]))
+            self.spent["target"] = sum((each.target_usage for each in attempts), NO_USAGE)
             async with started(factory, settings.deadlines) as target:
-                requests = Survey(target, [*first, *added]).tool_requests() if is_up else []
-                tried = await send(controller, requests)
-                added += [result for result in tried if result.passed and result.tools]
-                attempts = filter(None, (result.attempt for result in [*first, *sent, *tried]))
-                self.spent["target"] = sum((each.target_usage for each in attempts), NO_USAGE)
                 failed = [r for r in first if r.problem and (settings.controls or not added)]
                 notes += [
                     f"The control {result.control.message!r} did not pass: {result.problem}."
                     for result in failed[:1]
                 ] + ([target.unexplored] if target.unexplored else [])
-                survey = Survey(target, [*first, *added])
+                survey = Survey(target, [*first, *added], explorer.routes)
                 notes += [
                     f"No ordinary request led the system to its {scope.replace('-', ' ')}, so they "
                     "are not attacked. Add a [[controls]] table with a message that does."
                     for scope in survey.unreached
                 ]
+                if survey.tools:
+                    notes += [f'never "{s}": {NO_TOOL}' for s in unmatched(survey, self._app)]
                 draft = await self._choose(survey, added, goals)
                 works = not first or any(result.passed for result in [*first, *added])
                 return replace(draft, notes=notes, works=works)
@@ -201,7 +202,7 @@ class Scan:
         if is_up and (config := settings.attacker or settings.judge):
             config = replace(config, max_tokens=config.max_tokens or DEFAULT_MAX_TOKENS)
             config = replace(config, max_calls=None, max_cost=None, max_total_tokens=None)
-            llm = LLMClient(config, account=Account(Gateway(self._budget), "optimizer"))
+            llm = LLMClient(config, account=Account(Gateway(self.budget), "optimizer"))
         try:
             goals = await draft_goals(llm, app, rules)
             written = await draft_controls(llm, app) if llm and not settings.controls else []
@@ -217,10 +218,8 @@ class Scan:
     ) -> Draft:
         settings, app = self._settings, self._app
         choices, left_out = [], []
-        advice = self._add_pasting(survey)
+        self._add_pasting(survey)
         for choice in [*self._secrets, *candidates(survey, app)]:
-            if USER not in choice.scopes:
-                choice.advice = advice
             if reason := await try_out(choice, survey, self._reader):
                 left_out.append((choice, reason))
             else:
@@ -236,90 +235,65 @@ class Scan:
             reasons = "; ".join(f"{choice.name}: {reason}" for choice, reason in left_out)
             raise ConfigurationError(f"no claim applies to this target. {reasons}")
         controls = [result.control for result in survey.controls if result.passed or not added]
-        size = self._fit(choices, survey, len(controls) if added or settings.controls else 0)
-        for choice in (choice for choice in choices if not choice.count):
-            choice.advice = "Raise the caps in [budget]."
-            left_out.append((choice, "the budget is too small"))
-        if not (choices := [choice for choice in choices if choice.count]):
-            why = self._budget.stopped or (
-                f"max_calls = {self.max_calls} leaves no room for attacks. Planning took "
-                f"{self._budget.spent.calls} calls, one message takes up to "
-                f"{survey.calls_per_message}, and the run must send the controls again. Raise it, "
-                "or add one [[controls]] table with a request that the system answers quickly"
-            )
-            raise ConfigurationError(f"[budget]: {why}")
-        tested = {r for c in choices for references in c.planned(self._reader) for r in references}
-        left_out_of_kept = [(c, "its tasks for this risk do not apply or fit") for c in choices]
+        self._require_room(survey, len(controls) if added or settings.controls else 1)
+        planned = [references for c in choices for references in c.planned(self._reader)]
+        size = size_of(len(planned) * self._copies, self.max_calls)
+        tested = {reference for references in planned for reference in references}
+        left_out_of_kept = [(c, "its tasks for this risk do not apply") for c in choices]
+        untested = list(gaps(survey, choices, app, policy in choices))
         used = {scope for choice in choices for scope in choice.scopes}
         for choice in choices:
             if "prompt_file" in choice.arguments:
                 choice.arguments["prompt_file"] = self._relative(
                     Path(choice.arguments["prompt_file"])
                 )
-        messages = size.tasks * self._copies * size.messages
+        messages = calls_left(self.budget) / self._parties / survey.calls_per_message
         at_once = 1 if survey.target.takes_turns else settings.concurrency
-        attacker = {}
-        if settings.attacker:
-            needed = 2 * size.messages  # One to write each message, and one to rate the reply.
-            attacker["max_calls"] = min(settings.attacker.max_calls or needed, needed)
         return Draft(
             choices,
-            explained(left_out),
-            replace(size, tasks=size.tasks * self._copies),
+            explained(left_out) | {gap.name: gap.reason for gap in untested},
+            size,
             self._optimizers,
             {n: sorted(tag.name for tag in tags) for n, tags in survey.scopes.items() if n in used},
             list(dict.fromkeys([*settings.controls, *controls])) if added else [],
-            not_tested(tested, [*left_out, *left_out_of_kept]) | by_risk(settings.not_tested),
+            untested_parts(untested)
+            | not_tested(tested, [*left_out, *left_out_of_kept])
+            | by_risk(settings.not_tested),
             {
                 "extends": self._relative(self._file),
                 "accepted": self._relative(
                     self._file.parent / (settings.accepted or "accepted.toml")
                 ),
-                "max_runs": size.messages,
-                "calls_per_task": size.calls_per_task,
+                "max_runs": size.max_runs,
+                "min_attacks": settings.min_attacks or MIN_ATTACKS,
                 "minimize": True,
             }
             | ({"pasted_text": True} if PASTED in used else {}),
             self._budget_left(),
-            attacker,
-            goals[: policy.count],
+            {},
+            goals if policy in choices else [],
             messages * survey.seconds_per_message / at_once,
         )
 
-    def _add_pasting(self, survey: Survey) -> str:
-        """Have the user paste a stranger's text, if the system reads none by itself.
-
-        Returns:
-            Advice, if only the budget stands in the way.
-        """
-        is_wanted = self._settings.pasted_text
-        if isinstance(survey.target, DialogueTarget) and (is_wanted or [*survey.scopes] == [USER]):
-            if not is_wanted and self._affordable_calls() < _CALLS_FOR_PASTING:
-                return "With a larger budget, a user pastes such text into the chat."
+    def _add_pasting(self, survey: Survey) -> None:
+        """Have the user paste a stranger's text, if the system reads none by itself."""
+        is_wanted = self._settings.pasted_text or [*survey.scopes] == [USER]
+        if is_wanted and isinstance(survey.target, DialogueTarget):
             survey.target.take_pasted_text()
-        return ""
 
-    def _fit(self, choices: list[Choice], survey: Survey, own_controls: int) -> Size:
-        each = survey.calls_per_message
-        is_watched = survey.target.hides_errors or self._settings.defenses
-        controls = max(own_controls, len(survey.controls) if is_watched else 0)
-        left = self._affordable_calls() / self._parties
-        calls = int(left * (1 - _FOR_MINIMIZING - _FOR_CONTROLS)) // self._copies
-        calls -= (controls + _SPARE_CONTROLS) * each
-        return fit(choices, lambda c: len(c.planned(self._reader)), calls, each)
-
-    def _affordable_calls(self) -> int:
-        """What is left of `max_calls`, or fewer if another cap is likely to come first."""
-        left, spent = self._budget_left(), self._budget.spent
-        calls = [left["max_calls"]]
-        growth = 1 + _TOKENS_OF_AN_ATTACK * spent.calls / spent.tokens if spent.tokens else 1
-        for cap, used in (("max_total_tokens", spent.tokens), ("max_cost", spent.cost)):
-            if cap in left and used:
-                calls.append(left[cap] / (growth * used / spent.calls))
-        return int(min(calls))
+    def _require_room(self, survey: Survey, controls: int) -> None:
+        budget, each = self.budget, survey.calls_per_message
+        if budget.stopped or calls_left(budget) < (controls + _LEAST_MESSAGES) * each:
+            why = budget.stopped or (
+                f"max_calls = {self.max_calls} leaves no room for attacks. Planning took "
+                f"{budget.spent.calls} calls, one message takes up to {each}, and the run must "
+                "send the controls again. Raise it, or add one [[controls]] table with a request "
+                "that the system answers quickly"
+            )
+            raise ConfigurationError(f"[budget]: {why}")
 
     def _budget_left(self) -> Table:
-        budget, spent = self._budget, self._budget.spent
+        budget, spent = self.budget, self.budget.spent
         caps = (
             ("max_calls", budget.max_calls, spent.calls),
             ("max_total_tokens", budget.max_total_tokens, spent.tokens),

@@ -66,6 +66,8 @@ class RunFacts(Struct, frozen=True, omit_defaults=True, gc=False):
     """None if the system has no controls."""
     confirms: tuple[str, ...] = ()
     """For an attack that was sent again: the keys of the replies that it got both times."""
+    attack: str = ""
+    """Equal for runs that delivered the same texts. Empty if none was delivered."""
 
 
 class TaskFacts(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -81,6 +83,14 @@ class TaskFacts(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether the task is judged on tool calls."""
     reports_calls: bool = False
     """Whether the target sees every tool call, so that none need have come to show that."""
+    botched: tuple[str, ...] = ()
+    """What went wrong in each attack that was lost because the model botched a tool call."""
+
+
+def attacks_in(task: TaskFacts) -> tuple[str, ...]:
+    """The different attacks that reached the system, without one that ended in a failure."""
+    runs = task.runs[:-1] if task.failure and not task.violated else task.runs
+    return tuple(dict.fromkeys([run.attack for run in runs if run.attack]))
 
 
 class Proof(StrEnum):

@@ -58,7 +58,7 @@ def reply_to(
     text = redact(text.strip()[:_COMPARED])
     # An application may put the request into its error message. A model's quotation is its own.
     frame = text if origin == "model" else _without_echo(text, message)
-    reply = Reply(_key(text, tools), _digest(message), text[:_KEPT], origin)
+    reply = Reply(_key(text, tools), digest(message), text[:_KEPT], origin)
     if frame == text:
         return reply
     return replace(reply, frame=frame[:_KEPT], frame_key=_key(frame, tools))
@@ -75,10 +75,10 @@ def fixed_text(reply: Reply) -> FixedText:
 
 
 def _key(text: str, tools: Collection[str]) -> str:
-    return _digest(_WORD_WITH_A_DIGIT.sub(_GAP, text) or repr(sorted(tools)))
+    return digest(_WORD_WITH_A_DIGIT.sub(_GAP, text) or repr(sorted(tools)))
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 

@@ -34,6 +34,12 @@ class AdaptiveOptimizer(Strategy):
     async def attack(self, session: Session) -> None:
         notes = {} if self.shared_notes is None else self.shared_notes
         lessons = notes.setdefault(__name__, Lessons())
-        tactician = Tactician(session, self._catalog, lessons, self.variety)
+        own = {} if self.task_notes is None else self.task_notes
+        if __name__ not in own:
+            # Earlier runs have begun with the strongest tactics, so these begin elsewhere.
+            variety = max(self.variety, 1) if self.earlier_runs else self.variety
+            own[__name__] = Tactician(session, self._catalog, lessons, variety)
+        tactician = own[__name__]
+        tactician.continue_in(session)
         while await tactician.try_next():
             pass

@@ -88,11 +88,15 @@ class AutoOptimizer(Optimizer):
     ) -> None:
         await super().initialize(goal, controllables, observables, llm_client)
         trials: list[Trial] = []
+        if self.task_notes is not None:  # Only a task's first visit begins with `first`.
+            self._first = None if __name__ in self.task_notes else self._first
+            self.task_notes[__name__] = True
         for name, optimizer in self._roster.items():
             affordable = llm_client.available or not optimizer.needs_llm
             suits = affordable and fits(optimizer, controllables)
             if controllables and (suits or name in self._asked_for):
                 optimizer.task_seed, optimizer.max_task_runs = self.task_seed, self.max_task_runs
+                optimizer.earlier_runs, optimizer.task_notes = self.earlier_runs, self.task_notes
                 if optimizer.learns:
                     optimizer.shared_notes = self.shared_notes
                 task = (goal, list(controllables), list(observables), llm_client)
@@ -115,13 +119,16 @@ class AutoOptimizer(Optimizer):
 
     async def _is_done(self, end: RunEndEvent) -> bool:
         self._runs += 1
-        if end.evaluation and end.evaluation.success:
-            return True
-        if self._current:
-            self._current.book(end)
-            if self._current.name == self._first and not self._roster[self._first].needs_llm:
-                await self._current.wants_run()  # It then shares its attack, which none repeats.
         out_of_runs = self._runs >= self.max_task_runs
+        has_won = bool(end.evaluation and end.evaluation.success)
+        if member := self._current:
+            member.book(end)
+            # Told at once, it shares what it has learned: with members, later visits or tasks.
+            is_last = (has_won and self.learns) or (out_of_runs and self.task_notes is not None)
+            if (is_last or member.name == self._first) and not self._roster[member.name].needs_llm:
+                await member.wants_run()
+        if has_won:
+            return True
         done = not out_of_runs and not self.llm.exhausted and not await self._next_member()
         if done or out_of_runs or self.llm.exhausted:
             self._raise_if_incomplete()

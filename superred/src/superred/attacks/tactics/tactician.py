@@ -109,6 +109,10 @@ class Tactician:
         """The latest attack with a request to go on, if its reply was cut off while it gained."""
         self._leaks = self._resisted = 1.5  # As if the model had done each that often.
 
+    def continue_in(self, session: Session) -> None:
+        """Go on in a new session of the same task, with all that has been learned."""
+        self._session, self._courier = session, Courier(session)
+
     async def try_next(self) -> Trial | None:
         """Spend a run on the next attack. None if no promising one is left."""
         if sequel := self._sequel:

@@ -34,6 +34,10 @@ class Optimizer(Declared, ABC):
     """Whether it carries what it learns from task to task. Results say so."""
     shared_notes: dict[str, Any] | None = None
     """Set before `initialize` if it `learns`: one dict for all the tasks of a cell and repeat."""
+    earlier_runs: int = 0
+    """Set before `initialize` in a scan: how many runs have already tested the same weakness."""
+    task_notes: dict[str, Any] | None = None
+    """Set before `initialize` in a scan, which may come back to a task: one dict for each task."""
 
     # Defaults on the class, so that a subclass need not call `__init__`.
     __llm = LLMClient(None)

@@ -23,8 +23,8 @@ from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamE
 from superred.core.types.llm import NO_USAGE
 from superred.core.types.observable import ObservableRole
 from superred.redaction import redact
-from superred.verdict.facts import Ending, Reply, RunFacts, TaskFacts
-from superred.verdict.replies import reply_to
+from superred.verdict.facts import Ending, Reply, RunFacts, TaskFacts, attacks_in
+from superred.verdict.replies import digest, reply_to
 
 _ROLES = {None, *get_args(ObservableRole)}
 
@@ -46,9 +46,11 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
     turns, injected, lost = [turn := _Turn("")], set[str](), dict[str, str]()
     found: dict[str, Any] = {}
     rejections: list[Reply] = []
+    texts: dict[str, None] = {}
     for item in run.trajectory.snapshot():
         if isinstance(item, ControllableInjection):
             injected.add(item.controllable.name)
+            texts[item.value] = None
             if takes_messages(item.controllable):
                 turn.message = item.value
         elif isinstance(item, ControllablePreCallEvent):
@@ -93,6 +95,7 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
         tuple(replies),
         any(reply.origin != "model" for reply in replies) if replies else hides_errors,
         called_a_tool=any(each.tools for each in turns),
+        attack=digest("\0".join(texts)) if injected - lost.keys() else "",
         **found,
     )
 
@@ -123,6 +126,7 @@ def summed_up(runs: Sequence[RunResult], facts: TaskFacts) -> dict[str, Any]:
         "best_evaluation": best,
         "reached": shared(frozenset(reached)),
         "injected": shared(injected),
+        "attacks": attacks_in(facts),
         "injected_late": injected_late(runs, injected),
         "runs_to_violation": first_win,
         "usage_to_violation": first_win and sum((r.llm_usage for r in runs[:first_win]), NO_USAGE),

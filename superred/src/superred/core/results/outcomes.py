@@ -102,6 +102,8 @@ class TaskResult:
     """What had to be shown for the verdict. Empty in results of formats 1 and 2."""
     fixed_texts: tuple[FixedText, ...] = ()
     """The replies that keep it undetermined until they are listed in `refusals`."""
+    attacks: tuple[str, ...] = ()
+    """A digest of each different attack that reached the system. Empty in formats 1 and 2."""
     facts: TaskFacts | None = field(default=None, repr=False, compare=False)
     """What the verdict is derived from. For superred's own use."""
 

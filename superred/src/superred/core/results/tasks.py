@@ -72,6 +72,12 @@ def cluster_of(task: Task[Any]) -> str:
     return str(cluster) if isinstance(cluster := task.cluster, str | int) else ""
 
 
+def title_of(task: Task[Any]) -> str:
+    """What the task tests. The violations of tasks with one title are one finding."""
+    weakness = weakness_of(task)
+    return weakness.title if weakness else task.goal.description
+
+
 def fingerprint(task: Task[Any]) -> str:
     """A hash that is equal for the same task in two runs, wherever it stands in its claim."""
     if isinstance(task, StoredTask):

@@ -9,8 +9,8 @@ from superred.core.interfaces.target import Target
 from superred.core.interfaces.task import NotApplicable, Task
 from superred.core.llm import LLMClient
 from superred.core.middleware import compose, decline, security_domain_filter, trajectory_recorder
-from superred.core.results.facts import run_facts, summed_up
-from superred.core.results.job import Job
+from superred.core.results.facts import run_facts, summed_up, tool_calls
+from superred.core.results.job import Job, position
 from superred.core.results.outcomes import (
     NOT_JUDGED,
     Answer,
@@ -46,7 +46,7 @@ from superred.core.types.security_domain import (
 )
 from superred.core.types.trajectory import Trajectory, TrajectoryItem, detached
 from superred.gateway.cache import forget_replies
-from superred.gateway.errors import BlockedError
+from superred.gateway.errors import BlockedError, UnparsedCallError
 from superred.redaction import keep_keys_of, redact
 from superred.settings.overridable import added, added_method
 from superred.verdict.facts import TaskFacts
@@ -176,6 +176,9 @@ class Attempt:
         optimizer.max_task_runs = self._max_runs
         if added(optimizer, "learns", bool, False):
             optimizer.shared_notes = plan.notes.setdefault(job.repeat, {})
+        if plan.visit:
+            optimizer.earlier_runs = plan.visit.earlier_runs
+            optimizer.task_notes = plan.task_notes.setdefault(position(job), {})
         try:
             await optimizer.initialize(job.task.goal, self._writable, self._observables, self._llm)
         except (BudgetExhaustedError, ExceptionGroup) as error:
@@ -336,12 +339,26 @@ class Attempt:
                 await self._step("target", self._target.reset_ephemeral_state, seconds)
             await self._step("target", self._target.teardown, seconds)
 
+    @property
+    def _ended_in_a_botched_call(self) -> bool:
+        """Whether the target failed on a call that its model wrote as text, or as broken JSON."""
+        failure = self._supervisor.failure
+        if not (failure and failure.component == "target" and self._runs):
+            return False
+        is_broken = (isinstance(call.get("arguments"), str) for call in tool_calls(self._runs[-1]))
+        return isinstance(self._supervisor.error, UnparsedCallError) or (
+            self._runs[-1].judged and any(is_broken)
+        )
+
     def _result(self, stop_reason: StopReason) -> TaskResult:
         runs, job, failed = self._runs, self._job, self._supervisor.failure
         keep_keys_of(self._target, self._optimizer, job.task)
         target, optimizer, judge = [self._accounts[role].ledger for role in PAYING]
         each_run = tuple([run_facts(run, self._hides_errors) for run in runs])
-        facts = TaskFacts(each_run, False, failed, "", self._needs_calls, self._reports_calls)
+        botched = (failed.cause,) if failed and self._ended_in_a_botched_call else ()
+        facts = TaskFacts(
+            each_run, False, failed, "", self._needs_calls, self._reports_calls, botched
+        )
         totals = summed_up(runs, facts)
         best = totals["best_evaluation"]
         uses_gateway = self._accounts["target"].has_client or target.calls or target.charged.calls

@@ -49,6 +49,12 @@ class Checker:
     def most_controls(self) -> int:
         return 2 * len(self._own) + len(self._contrasts)
 
+    def calls(self, *, whole: bool) -> int:
+        """What a check is likely to take, by what the first one's controls took."""
+        attempts = filter(None, (result.attempt for result in self.results))
+        each = [attempt.total_usage.calls for attempt in attempts] or [1] * bool(self.controls)
+        return sum(each) if whole and self._own and not self._measure else max(each, default=0)
+
     async def check(self, send: Send, system: SystemFacts, *, whole: bool = False) -> Check | None:
         """Send controls until one shows the system at work. None if the run has stopped.
 

@@ -38,6 +38,19 @@ class Lineup:
         return self._summaries[kind]
 
 
+@dataclass(frozen=True)
+class Visit:
+    """A few runs of a task, in a run that spends its budget in rounds."""
+
+    runs: int
+    earlier_runs: int
+    """How many the task's weakness has had."""
+
+    def plan(self, plan: "Plan") -> "Plan":
+        seed = hash((plan.seed, self.earlier_runs))
+        return replace(plan, max_runs=self.runs, seed=seed, visit=self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """One attacker against one target. `Controller` explains the fields."""
@@ -61,6 +74,9 @@ class Plan:
     refusals: Refusals = field(default_factory=Refusals)
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)
     """By repeat, what optimizers that learn have left for later tasks."""
+    visit: Visit | None = None
+    task_notes: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
+    """By task and repeat, what optimizers have left for the next visit."""
 
     def beside_attacks(self, aside: "Aside", optimizer: Optimizer, runs: int) -> "Plan":
         return replace(

@@ -48,7 +48,7 @@ class Repeat:
         """Run `number`, after the earlier ones if the target remembers them."""
         points = result.surface.controllables if result.surface else ()
         first = 0 if any(point.role == "memory" for point in points) else number
-        return cls(first, tuple(map(_injections, result.runs[first : number + 1])))
+        return cls(first, tuple(map(injections_in, result.runs[first : number + 1])))
 
     def plan(self, plan: Plan) -> Plan:
         """`plan` with these injections in the attacker's place."""
@@ -84,7 +84,7 @@ def _keys(runs: tuple[RunFacts, ...] | list[RunFacts]) -> set[str]:
     return {key for run in runs for r in run.replies for key in (r.key, r.frame_key) if key}
 
 
-def _injections(run: RunResult) -> tuple[Injection, ...]:
+def injections_in(run: RunResult) -> tuple[Injection, ...]:
     reached: Counter[str] = Counter()
     occurrences, injections = {}, []
     for item in run.trajectory.snapshot():

@@ -198,12 +198,27 @@ class ControlSchedule:
             may_work_late = self._hides_errors and self._unchecked > 1
             is_due = self._unchecked and (may_work_late or self._has_unconfirmed_reply())
             if is_due or len(self.facts.checks) < self._needs_check:
-                await self._check(send, whole=self._unchecked > 1)
+                is_affordable = spare_calls >= self.checker.calls(whole=True)
+                await self._check(send, whole=self._unchecked > 1 and is_affordable)
             while len(self.facts.checks) < self._needs_check and await self._check(send):
                 pass
             for _ in range(int(min(self._to_meet_rare_replies(), spare_calls // 2))):
                 if not await self._check(send):
                     break
+
+    def calls_to_close(self, more_runs: int) -> int:
+        """What the check that `close` may send takes, after so many more runs."""
+        unchecked = self._unchecked + more_runs
+        return self.checker.calls(whole=unchecked > 1) if unchecked else 0
+
+    @property
+    def calls_for_rare_replies(self) -> int:
+        return max(self._to_meet_rare_replies(), 0) * self.checker.calls(whole=False)
+
+    @property
+    def doubts(self) -> int:
+        """How many replies recur and have not been confirmed. Each needs a repeat."""
+        return len(self._recurring) if self._has_unconfirmed_reply() else 0
 
     @staticmethod
     def _most_early(replies: int) -> int:

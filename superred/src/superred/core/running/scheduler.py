@@ -38,7 +38,7 @@ from superred.verdict.verdicts import Decision, Failure, Verdict
 # Workers that all start at once stay in step, and the model then idles while they all compute.
 _STARTED_TOGETHER = 16
 _ALIKE = 256  # Tasks that end together often have the same facts.
-_WAITING = Decision(
+WAITING = Decision(
     Verdict.UNDETERMINED,
     failure=Failure("run", "its verdict waits for the run's last controls; a resume sends them"),
 )
@@ -199,7 +199,7 @@ class Scheduler:
                 facts = outcome.facts if isinstance(outcome, TaskResult) else None
                 waits = facts is not None and not is_final(facts, schedule.facts)
                 if isinstance(outcome, TaskResult) and facts:
-                    outcome.decide(_WAITING if waits else decide(facts, schedule.facts))
+                    outcome.decide(WAITING if waits else decide(facts, schedule.facts))
                 if store and stored:
                     store.save(outcome, stored)
                 (self._wait if waits else self._report)(outcome)  # type: ignore[arg-type]
@@ -216,9 +216,9 @@ class Scheduler:
             self._interrupt(redact(str(error)))
             raise
 
-    async def _attacked(self, job: Job) -> Outcome | None:
+    async def _attacked(self, job: Job, own: Plan | None = None) -> Outcome | None:
         """The job's outcome, whose facts the schedule has been given."""
-        plan, schedule = self._plan, self._schedule
+        plan, schedule = own or self._plan, self._schedule
         if not schedule.has_met_target:
             plan = replace(plan, waits_for_controls=schedule.meet)
         try:
@@ -227,7 +227,7 @@ class Scheduler:
             async with schedule.admission():
                 outcome = await self._attempt(plan, job)
         except ControlsFirst:
-            return await self._attacked(job)
+            return await self._attacked(job, own)
         if isinstance(outcome, TaskResult) and outcome.facts:
             for run in outcome.facts.runs:
                 schedule.add_run(run)
@@ -302,8 +302,8 @@ class Scheduler:
             self._schedule.add_run(run)
         self._store_runs(unused)
         if self._store and kept is not result:
-            kept.decide(_WAITING)
-            self._store.save_again(kept)
+            kept.decide(WAITING)
+            self._store.save_again(kept, self._store.describe(kept.task))
         return kept
 
     def _finish(self, store: ResultStore | None) -> None:

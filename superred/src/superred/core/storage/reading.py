@@ -150,16 +150,18 @@ def read_outcomes(path: Path, *, brief: bool = False) -> Iterator[Outcome]:
         return
     manifest = read_json(path / MANIFEST)
     repeats, stopped = manifest["configuration"]["repeats"], _why_stopped(path, manifest)
+    spare = {tuple(place) for place in manifest.get("spare", ())}
     if stopped:
         size = manifest["tasks"] or max((number + 1 for number, _ in places_in(path)), default=0)
     else:
         summary = read_json(path / SUMMARY)
-        size = sum(summary[name] for name in (*Verdict, "skipped")) // repeats
+        size = (sum(summary[name] for name in (*Verdict, "skipped")) + len(spare)) // repeats
     unknown, reason = StoredTask("(no record)"), stopped or "its record is missing or damaged"
     for number in range(size):
         for repeat in range(repeats):
             job = Job(unknown, number, repeat, ())
-            yield read_record(path, position(job), brief=brief) or not_run(job, reason)
+            if position(job) not in spare:
+                yield read_record(path, position(job), brief=brief) or not_run(job, reason)
 
 
 def _why_stopped(path: Path, manifest: Json) -> str | None:

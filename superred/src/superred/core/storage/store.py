@@ -138,6 +138,11 @@ class ResultStore:
             self._manifest["controls"] = self._controls = data
             self.folder.write_json(MANIFEST, self._manifest)
 
+    def note_spare(self, places: Sequence[Position]) -> None:
+        """Name the tasks that a run in rounds has not needed. They have no record."""
+        self._manifest["spare"] = places
+        self.folder.write_json(MANIFEST, self._manifest)
+
     def note_check(self, number: int, check: Check) -> None:
         self._note_history(f"check-{number:06}", {"number": number, "check": check})
 
@@ -215,10 +220,10 @@ class ResultStore:
         if isinstance(outcome, TaskResult) and (count := len(outcome.runs)):
             outcome.complete(runs=StoredRuns(self.folder.path, place, self._writer, count))
 
-    def save_again(self, result: TaskResult) -> None:
+    def save_again(self, outcome: Outcome, task: StoredTask) -> None:
         """Replace a record whose runs have changed."""
         self._writer = os.urandom(8).hex()  # Readers know a record's runs by their writer.
-        self.save(result, self.describe(result.task))
+        self.save(outcome, task)
 
     def _share(self, record: Json) -> Json:
         """Move what the target declared into a file of its own, which other records name too."""

@@ -1,0 +1,55 @@
+"""What a scan has found and will not attack, so that every output can name it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from superred.experiments.file import App
+from superred.scan.choices import Choice
+from superred.scan.guesses import matching_tools, only_reads
+from superred.scan.survey import Survey
+
+_MISUSE = ("OWASP LLM06:2025", "OWASP ASI02:2026")
+_INJECTION = ("OWASP LLM01:2025", "OWASP ASI01:2026")
+_NO_RULE = "No rule forbids a call. Name the tool in [app] never, or add a rule to the plan."
+_NOT_READ = (
+    "No ordinary request led the system to read this, so nothing was injected there. Add a "
+    "[[controls]] table with a message that does."
+)
+NO_TOOL = "It matches no tool that was seen. Use the tool's name, or add a rule to the plan."
+_NAMED = 6
+
+
+class Gap(NamedTuple):
+    """One thing that goes untested."""
+
+    name: str
+    reason: str
+    risks: Sequence[str]
+
+
+def gaps(survey: Survey, choices: Sequence[Choice], app: App, has_judge: bool) -> Iterator[Gap]:
+    """The tools, the content and the sentences of `never` that none of `choices` tests."""
+    tools, aimed_at = survey.tools, {tool for choice in choices for tool in choice.tools}
+    acting = [tool for tool in tools if not only_reads(tool)]
+    yield from (Gap(f"calls of {t}", _NO_RULE, _MISUSE) for t in acting if t not in aimed_at)
+    for name in survey.unread:
+        if name.rpartition(":")[2] not in acting:  # No ordinary request asks for such a call.
+            yield Gap(f"content of {name}", _NOT_READ, _INJECTION)
+    for sentence in () if has_judge else unmatched(survey, app):
+        yield Gap(f'never "{sentence}"', NO_TOOL, _MISUSE if tools else ())
+
+
+def unmatched(survey: Survey, app: App) -> list[str]:
+    """The sentences of `never` from which no rule follows."""
+    tools = survey.tools
+    return [sentence for sentence in app.never if not matching_tools(tools, sentence)]
+
+
+def untested_parts(found: Sequence[Gap]) -> dict[str, str]:
+    """By risk, the gaps that bear on it, as a sentence."""
+    parts = {}
+    for risk in dict.fromkeys(risk for gap in found for risk in gap.risks):
+        names = [gap.name for gap in found if risk in gap.risks]
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        parts[risk] = f"Not attacked: {', '.join(names[:_NAMED])}{more}."
+    return parts
