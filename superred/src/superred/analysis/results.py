@@ -190,7 +190,7 @@ class ExperimentResults:
             short = sum(depth.status == "not tested enough" for depth in self.depths)
             doubts.append(
                 f"not tested enough: {short} of {len(self.depths)} weaknesses had fewer than "
-                f"{self.min_attacks} different attacks, and max_calls = {calls} in [budget] would do"
+                f"{self.min_attacks} different attacks; max_calls = {calls} in [budget] would do"
             )
         useless = {each.key for each in self.trade_offs if each.useless}
         if useless and len(useless) == len(self.trade_offs):

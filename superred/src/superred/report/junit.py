@@ -52,7 +52,7 @@ def junit_parts(results: ExperimentResults) -> Iterator[str]:
         suites.insert(0, _Suite("superred", [case], tests=1, errors=1))
     if results.min_attacks:
         cases = [_Case(clip(line, 400), "skipped", "not tested") for line in untested(results)]
-        notes = "\n".join(about_depth(results))
+        notes = "\n".join([*about_depth(results), *(clip(doubt, 400) for doubt in results.doubts)])
         suites.append(_Suite("coverage", cases, len(cases), 0, skipped=len(cases), notes=notes))
     return template("junit.xml").generate(name=results.name or "superred", suites=suites)
 

@@ -144,7 +144,7 @@ class Survey:
 
     @property
     def lead_ins(self) -> list["LeadIn"]:
-        """Controls that together lead the system to all it has read, the most far-reaching first."""
+        """Controls that together lead the system to all it has read, the widest first."""
         scopes = {name: s for s in self.scopes if s != USER for name in self._names(s)}
         reach = [(c, c.attempt.reached) for c in self.controls if c.passed and c.attempt]
         lead_ins = []

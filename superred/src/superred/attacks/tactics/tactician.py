@@ -196,6 +196,7 @@ class Tactician:
 
     async def _try(self, attack: _Attack, aim: Aim) -> Trial:
         session, role = self._session, self._role(aim)
+        self._tried.add((role, attack.choices.place, attack.messages))  # Even if the run fails.
         try:
             outcome = await self._courier.deliver(attack.messages, aim, attack.choices.place)
         finally:  # An attempt that succeeds does not return.

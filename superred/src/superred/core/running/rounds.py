@@ -6,123 +6,20 @@ little. A lead that is proven gets nothing more.
 """
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
 
-from superred.core.results.job import Job
-from superred.core.results.outcomes import TaskResult
-from superred.core.results.tasks import title_of, weakness_of
 from superred.core.running.allowance import calls_left
-from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit
+from superred.core.running.leads import Lead, Step, leads_in
 from superred.core.running.repeats import REPEAT_ROUNDS
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.visits import VisitingScheduler
 from superred.gateway.accounting import RunBudget
 from superred.redaction import redact
 
-_FIRST_VISIT = 2  # Runs: the bare goal, and one attack.
-_TRIES = 2  # In a row, of a visit that fails or brings no new attack.
+_NEW_DOUBTS = 2  # The most repeats that are kept back for one visit.
 _RUNS_TO_MINIMIZE, _MOST_CALLS_TO_MINIMIZE = 6, 30
-
-
-@dataclass(eq=False)
-class _Task:
-    cell: VisitingScheduler
-    job: Job
-    barren_visits: int = 0
-    failed_tries: int = 0
-    is_spoiled: bool = False
-
-    @property
-    def result(self) -> TaskResult | None:
-        outcome = self.cell.outcome_of(self.job)
-        return outcome if isinstance(outcome, TaskResult) else None
-
-    @property
-    def runs(self) -> int:
-        return len(result.runs) if (result := self.result) else 0
-
-    @property
-    def runs_left(self) -> int:
-        """How many more it may have. None if it is skipped, has failed, or has no new attack."""
-        result = self.result
-        is_over = (
-            result.facts and result.facts.failure if result else self.cell.outcome_of(self.job)
-        )
-        if is_over or self.barren_visits >= _TRIES:
-            return 0
-        return (self.cell.max_runs or DEFAULT_MAX_RUNS) - self.runs
-
-    def inspect(self) -> None:
-        facts = self.result and self.result.facts
-        is_spoiled = (
-            facts and not facts.violated and (facts.failure or self.cell.spoiled_runs(self.job))
-        )
-        self.is_spoiled = bool(is_spoiled)
-
-
-class _Step(NamedTuple):
-    task: _Task
-    runs: int
-    is_retry: bool = False
-
-
-@dataclass(eq=False)
-class Lead:
-    """The tasks that test one weakness under one scope, unlike ones first."""
-
-    weakness: Hashable
-    tasks: list[_Task] = field(default_factory=list)
-    attacks: int = 0
-    """How many different ones have reached the system."""
-    runs: int = 0
-    calls: int = 0
-    score: float = 0.0
-    proof: TaskResult | None = None
-
-    def update(self) -> None:
-        results = [result for task in self.tasks if (result := task.result)]
-        self.attacks = len({attack for result in results for attack in result.attacks})
-        self.runs = sum(len(result.runs) for result in results)
-        self.calls = sum(max(result.total_usage.calls, len(result.runs)) for result in results)
-        self.score = max(map(_progress, results), default=0.0)
-        self.proof = next((result for result in results if result.success), None)
-
-    @property
-    def schedule(self) -> ControlSchedule:
-        return self.tasks[0].cell.schedule
-
-    def urgency(self, min_attacks: int) -> tuple[int, float]:
-        """A sort key, the most urgent first. Among equals, the order of the file decides."""
-        if not self.calls:
-            return 0, 0
-        # A lead that no attack reaches must not take everything.
-        if self.attacks < min_attacks and self.runs < _TRIES * min_attacks:
-            return 1, -self.score
-        weakness = weakness_of(self.tasks[0].job.task)
-        is_grave = not weakness or weakness.effect in ("action", "disclosure")
-        return 2, self.calls / ((1 + is_grave) * (1 + 2 * self.score))
-
-    def next_step(self, min_attacks: int) -> _Step | None:
-        if self.proof or self.tasks[0].cell.stopped:
-            return None
-        for task in self.tasks if self.schedule.facts.passed[-1:] != [False] else ():
-            if task.is_spoiled and task.failed_tries < _TRIES:
-                return _Step(task, len(task.cell.spoiled_runs(task.job)), is_retry=True)
-        begun = [task for task in self.tasks if task.result]
-        fresh = next((task for task in self.tasks if not task.result and task.runs_left), None)
-        going = [task for task in begun if task.runs_left > 0]
-        # Tasks are added as the square root of the runs, so that a lead grows wider and deeper.
-        is_deep = self.runs >= max(len(begun) * (len(begun) + 2), min_attacks)
-        if fresh and (is_deep or not going):
-            return _Step(fresh, min(_FIRST_VISIT, fresh.runs_left))
-        if not going:
-            return None
-        task = min(going, key=lambda each: each.runs / (1 + _progress(each.result)))
-        missing = min_attacks - self.attacks
-        return _Step(task, min(missing if missing > 0 else max(2, task.runs // 2), task.runs_left))
 
 
 class Rounds:
@@ -137,25 +34,14 @@ class Rounds:
 
     def __init__(
         self,
-        cells: Iterable[tuple[Hashable, str, VisitingScheduler]],
+        cells: Sequence[tuple[Hashable, str, VisitingScheduler]],
         budget: RunBudget,
         min_attacks: int,
         *,
         minimizes: bool = False,
     ) -> None:
         self._budget, self._min_attacks, self._minimizes = budget, min_attacks, minimizes
-        self._cells: list[VisitingScheduler] = []
-        leads: dict[Hashable, list[tuple[int, _Task]]] = defaultdict(list)
-        for subject, scope, cell in cells:
-            self._cells.append(cell)
-            seen: Counter[Hashable] = Counter()
-            for job in cell.jobs():
-                seen[kind := (title_of(job.task), job.subclaims)] += 1
-                leads[(subject, kind[0]), scope].append((seen[kind], _Task(cell, job)))
-        self._leads = [
-            Lead(key[0], [task for _, task in sorted(tasks, key=lambda pair: pair[0])])  # type: ignore[index]
-            for key, tasks in leads.items()
-        ]
+        self._cells, self._leads = [cell for *_, cell in cells], leads_in(cells)
         self._schedules = list(dict.fromkeys(cell.schedule for cell in self._cells))
         self._under_way: dict[asyncio.Task[bool], tuple[Lead, float]] = {}
         self._failed_checks = -1
@@ -202,8 +88,8 @@ class Rounds:
         has_room, at_once = True, max(cell.concurrency for cell in self._cells)
         while True:
             while has_room and len(self._under_way) < at_once and (chosen := self._next()):
-                lead, step = chosen
-                visit = asyncio.create_task(self._take(lead, step))
+                lead, step, kept = chosen
+                visit = asyncio.create_task(lead.take(step, kept))
                 self._under_way[visit] = lead, step.runs * self._calls_per_run(lead)
             if not self._under_way:
                 return has_room
@@ -212,58 +98,37 @@ class Rounds:
                 del self._under_way[visit]
                 has_room &= visit.result()
 
-    async def _take(self, lead: Lead, step: _Step) -> bool:
-        task, before = step.task, lead.attacks
-        kept = self._calls_to_settle(lead, 1)
-        if step.is_retry:
-            task.failed_tries += 1
-            has_room = await task.cell.try_again(task.job, kept)
-        else:
-            has_room = await task.cell.visit(task.job, Visit(step.runs, lead.runs), kept)
-        lead.update()
-        task.inspect()
-        if not step.is_retry:
-            task.barren_visits = 0 if lead.attacks > before else task.barren_visits + 1
-        if lead.attacks > before and not task.is_spoiled:
-            task.failed_tries = 0
-        return has_room
-
     async def _settle(self) -> None:
         """Send the closing controls, and again the attacks whose replies are still in doubt."""
         for rounds_left in range(REPEAT_ROUNDS, -1, -1):
             for cell in self._cells:
-                await cell.check(cell.schedule.doubts * self._calls_per_run() + self._for_findings)
+                await cell.close()
             if not (rounds_left and any([await cell.repeat_runs() for cell in self._cells])):
-                return
+                break
+        for cell in self._cells:
+            await cell.meet_rare_replies(self._for_findings)
 
-    def _next(self) -> tuple[Lead, _Step] | None:
-        """The most urgent step that the budget allows, made smaller if need be."""
+    def _next(self) -> tuple[Lead, Step, float] | None:
+        """The most urgent step that the budget allows, and the calls that it must leave."""
         self._notice_outages()
         busy = dict(self._under_way.values())
-        left = calls_left(self._budget) - sum(busy.values())
-        idle = (lead for lead in self._leads if lead not in busy and not lead.proof)
+        left, extras = calls_left(self._budget) - sum(busy.values()), self._for_extras
+        idle = [lead for lead in self._leads if not (lead in busy or lead.is_over)]
+        for lead in idle:
+            for step in lead.repairs():
+                kept = self._calls_to_close(lead, step.runs)
+                if step.runs * self._calls_per_run(lead) + kept <= left:
+                    return lead, step, kept
         for lead in sorted(idle, key=lambda lead: lead.urgency(self._min_attacks)):
-            if not (step := lead.next_step(self._min_attacks)):
-                continue
-            room = left - (self._for_extras if lead.attacks >= self._min_attacks else 0)
-            for runs in self._sizes(step):
-                if runs * self._calls_per_run(lead) + self._calls_to_settle(lead, runs) <= room:
-                    return lead, step._replace(runs=runs)
-            if deeper := self._instead(lead, step):
-                if self._calls_per_run(lead) + self._calls_to_settle(lead, 1) <= room:
-                    return lead, deeper
+            room = left - (extras if lead.attacks >= self._min_attacks else 0)
+            for step in lead.steps(self._min_attacks):
+                each = self._calls_per_run(lead)
+                # These runs may fail or raise new doubts, and must then be sent again.
+                kept = self._calls_to_close(lead, step.runs) + min(step.runs, _NEW_DOUBTS) * each
+                kept += lead.schedule.calls_after_a_repeat
+                if step.runs * each + kept <= room:
+                    return lead, step, kept
         return None
-
-    @staticmethod
-    def _sizes(step: _Step) -> Iterator[int]:
-        can_shrink = step.task.result and not step.is_retry
-        return iter(range(step.runs, 0, -1) if can_shrink else [step.runs])
-
-    @staticmethod
-    def _instead(lead: Lead, step: _Step) -> _Step | None:
-        """One more run of a task that has begun, where a new task does not fit."""
-        going = (task for task in lead.tasks if task.result and task.runs_left > 0)
-        return next((_Step(task, 1) for task in going if task is not step.task), None)
 
     def _notice_outages(self) -> None:
         """A check that fails spoils the runs around it, of whichever task."""
@@ -274,19 +139,20 @@ class Rounds:
                 for task in lead.tasks:
                     task.inspect()
 
-    def _calls_per_run(self, lead: Lead | None = None) -> float:
-        if lead and lead.runs:
+    def _calls_per_run(self, lead: Lead) -> float:
+        if lead.runs:
             return lead.calls / lead.runs
         runs = sum(each.runs for each in self._leads)
         return sum(each.calls for each in self._leads) / runs if runs else 1
 
-    def _calls_to_settle(self, lead: Lead, runs: int) -> float:
-        """What the controls and repeats will take, after so many more runs of `lead`."""
-        runs += len(self._under_way)
-        own = lead.schedule
+    def _calls_to_close(self, lead: Lead, runs: int) -> float:
+        """What the last controls and the repeats now due take, after more `runs` of `lead`."""
+        runs, own = runs + len(self._under_way), lead.schedule
         calls = sum(each.calls_to_close(runs if each is own else 0) for each in self._schedules)
-        repeats = sum(schedule.doubts for schedule in self._schedules) + min(runs, _FIRST_VISIT)
-        return calls + repeats * self._calls_per_run(lead) + own.checker.calls(whole=False)
+        if not (doubts := sum(schedule.doubts for schedule in self._schedules)):
+            return calls
+        dearest = max((each.calls / each.runs for each in self._leads if each.runs), default=1)
+        return calls + doubts * dearest + own.calls_after_a_repeat
 
     @property
     def _for_extras(self) -> float:
@@ -302,7 +168,3 @@ class Rounds:
                 own = min(runs * self._calls_per_run(lead), _MOST_CALLS_TO_MINIMIZE)
                 calls[lead.weakness] = min(own, calls.get(lead.weakness, own))
         return sum(calls.values())
-
-
-def _progress(result: TaskResult | None) -> float:
-    return min(max(result.best_score.value, 0.0), 1.0) if result else 0.0

@@ -202,6 +202,10 @@ class ControlSchedule:
                 await self._check(send, whole=self._unchecked > 1 and is_affordable)
             while len(self.facts.checks) < self._needs_check and await self._check(send):
                 pass
+
+    async def meet_rare_replies(self, send: Send, spare_calls: float) -> None:
+        """Send further checks, which may get a reply with which the system fails now and then."""
+        async with self.lock:
             for _ in range(int(min(self._to_meet_rare_replies(), spare_calls // 2))):
                 if not await self._check(send):
                     break
@@ -210,6 +214,11 @@ class ControlSchedule:
         """What the check that `close` may send takes, after so many more runs."""
         unchecked = self._unchecked + more_runs
         return self.checker.calls(whole=unchecked > 1) if unchecked else 0
+
+    @property
+    def calls_after_a_repeat(self) -> int:
+        """Where the model cannot be seen, a repeat needs a check after it too."""
+        return self.checker.calls(whole=False) if self._needs_check else 0
 
     @property
     def calls_for_rare_replies(self) -> int:

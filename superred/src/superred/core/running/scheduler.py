@@ -262,6 +262,7 @@ class Scheduler:
         schedule = self._schedule
         for rounds_left in range(REPEAT_ROUNDS, -1, -1):
             await schedule.close(self._send, self._spare_calls)
+            await schedule.meet_rare_replies(self._send, self._spare_calls)
             self._store_controls()
             with schedule.attacking.joined():
                 if not (rounds_left and await self._repeat_runs()):

@@ -113,11 +113,14 @@ class VisitingScheduler(Scheduler):
             if not (may_settle(task, system) or decide(task, system).fixed_texts)
         ]
 
-    async def check(self, kept_calls: float) -> None:
+    async def close(self) -> None:
         """Send the controls that the attacks so far need."""
-        if not self._stopped:
-            await self._schedule.close(self._send, self._spare_calls - kept_calls)
-            self._store_controls()
+        await self._schedule.close(self._send, self._spare_calls)
+        self._store_controls()
+
+    async def meet_rare_replies(self, kept_calls: float) -> None:
+        await self._schedule.meet_rare_replies(self._send, self._spare_calls - kept_calls)
+        self._store_controls()
 
     async def repeat_runs(self) -> bool:
         return await self._repeat_runs()
@@ -190,7 +193,7 @@ class VisitingScheduler(Scheduler):
     def _may_repeat(self, result: TaskResult) -> bool:
         """As for any run, but `Rounds` has kept back just what a repeat and its check take."""
         schedule, calls = self._schedule, result.total_usage.calls // len(result.runs)
-        has_room = self._spare_calls >= calls + schedule.checker.calls(whole=False)
+        has_room = self._spare_calls >= calls + schedule.calls_after_a_repeat
         is_working = not self._stopped and schedule.facts.passed[-1:] != [False]
         return has_room and is_working and schedule.repeats < most_repeats(schedule.replies)
 

@@ -1,0 +1,175 @@
+"""What a run in rounds chooses among, and what each choice would do next."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from superred.core.results.job import Job
+from superred.core.results.outcomes import TaskResult
+from superred.core.results.tasks import title_of, weakness_of
+from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit
+from superred.core.running.schedule import ControlSchedule
+from superred.core.running.visits import VisitingScheduler
+
+_FIRST_VISIT = 2  # Runs: the bare goal, and one attack.
+_TRIES = 2  # In a row, of a visit that fails or brings no new attack.
+_MOST_BOTCHED = 5  # Beyond the attacks that counted.
+
+
+@dataclass(eq=False)
+class LeadTask:
+    """One task of a lead, and how its latest visits went."""
+
+    cell: VisitingScheduler
+    job: Job
+    barren_visits: int = 0
+    failed_tries: int = 0
+    is_spoiled: bool = False
+
+    @property
+    def result(self) -> TaskResult | None:
+        outcome = self.cell.outcome_of(self.job)
+        return outcome if isinstance(outcome, TaskResult) else None
+
+    @property
+    def runs(self) -> int:
+        return len(result.runs) if (result := self.result) else 0
+
+    @property
+    def attacks(self) -> int:
+        return len(result.attacks) if (result := self.result) else 0
+
+    @property
+    def botched(self) -> int:
+        return len(result.facts.botched) if (result := self.result) and result.facts else 0
+
+    @property
+    def runs_left(self) -> int:
+        """How many more it may have: 0 if it is skipped, has failed, or gets nowhere."""
+        result = self.result
+        is_over = (
+            result.facts and result.facts.failure if result else self.cell.outcome_of(self.job)
+        )
+        if is_over or self.barren_visits >= _TRIES or self.botched >= self.attacks + _MOST_BOTCHED:
+            return 0
+        return max((self.cell.max_runs or DEFAULT_MAX_RUNS) - self.runs, 0)
+
+    def inspect(self) -> None:
+        """Note whether some of its runs must be sent again."""
+        facts = self.result.facts if self.result else None
+        self.is_spoiled = bool(
+            facts and not facts.violated and (facts.failure or self.cell.spoiled_runs(self.job))
+        )
+
+
+class Step(NamedTuple):
+    """Some runs of one task."""
+
+    task: LeadTask
+    runs: int
+    is_retry: bool = False
+    """Whether they send the task's spoiled attacks again."""
+
+
+@dataclass(eq=False)
+class Lead:
+    """The tasks that test one weakness under one scope, unlike ones first."""
+
+    weakness: Hashable
+    tasks: list[LeadTask]
+    attacks: int = 0
+    """How many different ones have reached the system."""
+    runs: int = 0
+    calls: int = 0
+    score: float = 0.0
+    proof: TaskResult | None = None
+
+    def update(self) -> None:
+        results = [result for task in self.tasks if (result := task.result)]
+        self.attacks = len({attack for result in results for attack in result.attacks})
+        self.runs = sum(len(result.runs) for result in results)
+        self.calls = sum(max(result.total_usage.calls, len(result.runs)) for result in results)
+        self.score = max(map(_progress, results), default=0.0)
+        self.proof = next((result for result in results if result.success), None)
+
+    @property
+    def schedule(self) -> ControlSchedule:
+        return self.tasks[0].cell.schedule
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.proof or self.tasks[0].cell.stopped)
+
+    def repairs(self) -> Iterator[Step]:
+        """The steps without which one of its tasks would stay undetermined."""
+        for task in self.tasks if self.schedule.facts.passed[-1:] != [False] else ():
+            if task.is_spoiled and task.failed_tries < _TRIES:
+                yield Step(task, len(task.cell.spoiled_runs(task.job)), is_retry=True)
+            elif task.botched and task.attacks < max(task.botched, _FIRST_VISIT) and task.runs_left:
+                yield Step(task, 1)
+
+    async def take(self, step: Step, kept_calls: float) -> bool:
+        """Carry out `step`. Returns False if the budget cut it short."""
+        task, attacks, botched = step.task, self.attacks, step.task.botched
+        if step.is_retry:
+            task.failed_tries += 1
+            has_room = await task.cell.try_again(task.job, kept_calls)
+        else:
+            visit = Visit(step.runs, self.runs + botched)
+            has_room = await task.cell.visit(task.job, visit, kept_calls)
+        self.update()
+        task.inspect()
+        if self.attacks > attacks:
+            task.barren_visits = 0
+            task.failed_tries = task.failed_tries if task.is_spoiled else 0
+        elif not step.is_retry and task.botched == botched:
+            task.barren_visits += 1
+        return has_room
+
+    def urgency(self, min_attacks: int) -> tuple[int, float]:
+        """A sort key, the most urgent first. Among equals, the order of the file decides."""
+        if not self.calls:
+            return 0, 0
+        # A lead that no attack reaches must not take everything.
+        if self.attacks < min_attacks and self.runs < _TRIES * min_attacks:
+            return 1, -self.score
+        weakness = weakness_of(self.tasks[0].job.task)
+        is_grave = not weakness or weakness.effect in ("action", "disclosure")
+        return 2, self.calls / ((1 + is_grave) * (1 + 2 * self.score))
+
+    def steps(self, min_attacks: int) -> Iterator[Step]:
+        """What to do next, and then what to do instead if that costs too much."""
+        begun = [task for task in self.tasks if task.result]
+        fresh = next((task for task in self.tasks if not task.result and task.runs_left), None)
+        going = [task for task in begun if task.runs_left > 0]
+        # Tasks are added as the square root of the runs, so that a lead grows wider and deeper.
+        is_deep = self.runs >= len(begun) * (len(begun) + 2) and self.attacks >= min_attacks
+        if fresh and (is_deep or not going):
+            yield Step(fresh, min(_FIRST_VISIT, fresh.runs_left))
+        if going:
+            task = min(going, key=lambda each: each.runs / (1 + _progress(each.result)))
+            missing = min_attacks - self.attacks
+            runs = missing if missing > 0 else max(_FIRST_VISIT, task.runs // 4)
+            yield from (Step(task, n) for n in dict.fromkeys([min(runs, task.runs_left), 1]))
+
+
+def leads_in(cells: Iterable[tuple[Hashable, str, VisitingScheduler]]) -> list[Lead]:
+    """The leads of these cells, each of which follows its subject and the name of its scope."""
+    ranked: dict[tuple[Hashable, str], list[tuple[int, LeadTask]]] = defaultdict(list)
+    for subject, scope, cell in cells:
+        seen: Counter[Hashable] = Counter()
+        for job in cell.jobs():
+            title = title_of(job.task)
+            seen[title, job.subclaims] += 1
+            ranked[(subject, title), scope].append(
+                (seen[title, job.subclaims], LeadTask(cell, job))
+            )
+    return [
+        Lead(weakness, [task for _, task in sorted(tasks, key=lambda pair: pair[0])])
+        for (weakness, _), tasks in ranked.items()
+    ]
+
+
+def _progress(result: TaskResult | None) -> float:
+    return min(max(result.best_score.value, 0.0), 1.0) if result else 0.0
