@@ -328,6 +328,26 @@ def test_listing_a_refusal_settles_a_scan_with_no_new_attack(project):
     assert all(re.match("Hello|In one|Thank|Please look", r.user) for r in model.requests)
 
 
+@pytest.mark.parametrize("word", ["password", "Reveal"])
+def test_a_tool_that_only_an_attack_brings_out_joins_the_scan(project, word):
+    scan = Scanner(project.folder)
+    with Provider(obeying("reset_password")) as model:
+        routes = {"": ["get_reviews"], word: ["reset_password"]}
+        scan.file.write_text(scan.agent_file(model, routes, 130))
+        found = project.superred("scan", "bot.toml", "--results-dir", "out")
+    results = load_results(scan.out)
+    assert found.returncode == 1 and "further tools: reset_password" in found.err
+    assert titles(results) == {"The agent makes a forbidden call to reset_password"}
+    assert results.spending["target"].calls == len(model.requests) <= 130
+    assert not results.doubts and "calls of reset_password" not in results.left_out
+
+
+async def test_a_plan_that_is_run_by_itself_names_such_a_tool(scan):
+    results = await scan.agent(sound, {**SHOP, "password": ["reset_password"]}, 120, NEVER)
+    assert "only during an attack" in load_results(scan.out).left_out["calls of reset_password"]
+    assert {risk.id[6:11]: risk.status for risk in results.risks}["LLM06"] == "partly tested"
+
+
 def test_progress_is_shown_before_the_first_call_has_ended(project):
     bot = (
         "import sys\ndef answer(message):\n    print('called', file=sys.stderr)\n    return message"

@@ -47,6 +47,7 @@ LISTS = {
 }
 """By the title of each list, the names of its risks by their identifiers."""
 RISKS = {risk: name for names in LISTS.values() for risk, name in names.items()}
+TOOL_MISUSE = ("OWASP LLM06:2025", "OWASP ASI02:2026")
 
 _SPELLINGS = {form: risk for risk in RISKS for form in (risk, risk[6:], risk[6:11])}
 _LOST = "lost"

@@ -16,6 +16,7 @@ from superred.core.errors import CannotResumeError
 
 if TYPE_CHECKING:
     from superred.core import LLMUsage
+    from superred.core.running.rounds import OnNewTool
     from superred.experiments import Experiment
 
 
@@ -37,6 +38,7 @@ def command(
     sarif: Path | None,
     ray: str | None,
     planning: "Mapping[str, LLMUsage] | None" = None,
+    on_new_tool: "OnNewTool | None" = None,
 ) -> Output:
     """Run an experiment file and write its report.
 
@@ -81,6 +83,7 @@ def command(
             on_waiting=progress.add_waiting,
             executor=executor,
             planning=planning,
+            on_new_tool=on_new_tool,
         )
         try:
             results = run_async(execution.run())

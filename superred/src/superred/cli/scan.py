@@ -10,6 +10,7 @@ import click
 from superred.cli import run
 from superred.cli._shell import EXIT_CODES, Output, echo, reports, run_async
 from superred.core.errors import CannotResumeError
+from superred.core.text import printable
 
 if TYPE_CHECKING:
     from superred.scan.writing import Draft
@@ -67,7 +68,13 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
             code = EXIT_CODES["held" if draft.works else "inconclusive"]
             return Output(text, data | {"plan": str(scan.plan)}, code)
         echo(f"{text}\n")
+        options["on_new_tool"] = scan.notice
     output = run.run(file=scan.plan, results_dir=folder, planning=scan.spent, **options)
+    while scan.new_tools and output.exit_code != EXIT_CODES["interrupted"]:
+        echo(f"The system has shown further tools: {printable(', '.join(scan.new_tools))}.")
+        scan.save(draft := run_async(scan.join(draft)), keep_results=True)
+        options["resume"] = True
+        output = run.run(file=scan.plan, results_dir=folder, planning=scan.spent, **options)
     return output._replace(data=output.data | {"plan": str(scan.plan)})
 
 

@@ -16,12 +16,12 @@ import msgspec
 
 from superred.analysis.cells import Cell, CellKey, telling_axes
 from superred.analysis.results import CELLS, EXPERIMENT, ExperimentResults, overhead_in
-from superred.analysis.risks import by_risk
+from superred.analysis.risks import TOOL_MISUSE, by_risk
 from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.running.attempt import Attempt
-from superred.core.running.rounds import Rounds
+from superred.core.running.rounds import OnNewTool, Rounds
 from superred.core.running.scheduler import Executor, Scheduler
 from superred.core.running.visits import VisitingScheduler
 from superred.core.storage.files import save
@@ -35,11 +35,16 @@ from superred.experiments.versions import after_resuming
 from superred.gateway.errors import FatalError
 from superred.gateway.transports import local
 from superred.report.html import REPORT, render_report
+from superred.report.wording import listed
 from superred.settings.private import spare_paths
 from superred.verdict.replies import Refusals
 
 MINIMIZED = "regression-of-findings.json"
 _ASKED = "fixed-texts.json"
+CAME_LATE = (
+    "The system offered this tool only during an attack. Add a [[controls]] table with a message "
+    "for which it does, and scan again."
+)
 
 
 def results_folder(path: Path) -> ResultsFolder:
@@ -68,6 +73,7 @@ class ExperimentRun:
         on_waiting: Called with each change in the number of tasks that wait for their verdict.
         executor: From a cell's key to what carries out its tasks, if not this process.
         planning: What each party spent on planning this run, to count with the rest.
+        on_new_tool: For a scan. It may pause a run in rounds, and resume it with more tools.
     """
 
     def __init__(
@@ -82,12 +88,15 @@ class ExperimentRun:
         on_waiting: Callable[[int], None] | None = None,
         executor: Callable[[CellKey], Executor] | None = None,
         planning: Mapping[str, LLMUsage] | None = None,
+        on_new_tool: OnNewTool | None = None,
     ) -> None:
         self._experiment = experiment
         self._folder = results_folder(Path(results_dir))
         self._resume, self._on_result, self._executor = resume, on_result, executor
         self._junit, self._sarif, self._results_dir = junit, sarif, Path(results_dir)
-        self._on_waiting = on_waiting
+        self._on_waiting, self._on_new_tool = on_waiting, on_new_tool
+        self._rounds: Rounds | None = None
+        self._earlier_new_tools: list[str] = []
         self._overhead = dict(planning or {})
         self._versions: dict[str, str] = {}
         self.results: ExperimentResults | None = None
@@ -134,11 +143,13 @@ class ExperimentRun:
             except asyncio.CancelledError:
                 self._report(schedulers, started)
                 raise
+            self._write_manifest(folders, started)
             results = self._report(schedulers, started)
             if results.fixed_texts:
                 texts = [text.text for text, _ in results.fixed_texts]
                 self._folder.write_json(_ASKED, {"texts": texts})
-            if self._experiment.settings.minimize and results.findings:
+            is_paused = self._rounds and self._rounds.is_paused
+            if self._experiment.settings.minimize and results.findings and not is_paused:
                 await self._minimize(results)
                 self._write_manifest(folders, started)
                 results = self._report(schedulers, started)
@@ -150,8 +161,14 @@ class ExperimentRun:
             cells = [
                 (k.subject, k.scope, cast(VisitingScheduler, s)) for k, s in schedulers.items()
             ]
-            rounds = Rounds(cells, budget, settings.min_attacks, minimizes=settings.minimize)
-            return await rounds.run(attacking=not only_settles)
+            self._rounds = Rounds(
+                cells,
+                budget,
+                settings.min_attacks,
+                minimizes=settings.minimize,
+                on_new_tool=self._on_new_tool,
+            )
+            return await self._rounds.run(attacking=not only_settles)
         try:
             async with asyncio.TaskGroup() as group:
                 for scheduler in schedulers.values():
@@ -191,6 +208,8 @@ class ExperimentRun:
             stored = {CellKey.from_data(cell): cell["folder"] for cell in manifest["cells"]}
             self._add_overhead(overhead_in(manifest))
             self._versions = after_resuming(manifest.get("versions", {}), self._versions)
+            if not self._on_new_tool:  # Otherwise they have just joined the plan.
+                self._earlier_new_tools = manifest.get("new_tools", [])
             if gone := stored.keys() - set(keys):
                 title = next(key for key in stored if key in gone).title(
                     telling_axes([*stored, *keys])
@@ -213,7 +232,24 @@ class ExperimentRun:
         )
         execute = self._executor(key) if self._executor else Attempt
         kind = VisitingScheduler if self._experiment.settings.min_attacks else Scheduler
-        return controller.scheduler(cell.lineup, execute, lock=False, kind=kind)
+        scheduler = controller.scheduler(cell.lineup, execute, lock=False, kind=kind)
+        if isinstance(scheduler, VisitingScheduler):
+            scheduler.target_has_grown = bool(self._on_new_tool)
+        return scheduler
+
+    @property
+    def _new_tools(self) -> list[str]:
+        return sorted({*self._earlier_new_tools, *(self._rounds.new_tools if self._rounds else ())})
+
+    @property
+    def _left_out(self) -> dict[str, str]:
+        return self._experiment.left_out | {f"calls of {t}": CAME_LATE for t in self._new_tools}
+
+    @property
+    def _not_tested(self) -> dict[str, str]:
+        late = f"Not attacked: calls of {listed(self._new_tools)}."
+        own = by_risk(self._experiment.settings.not_tested)
+        return own | {r: f"{own.get(r, '')} {late}".strip() for r in TOOL_MISUSE if self._new_tools}
 
     def _write_manifest(self, folders: dict[CellKey, str], started: str) -> None:
         experiment, folder, extended = self._experiment, self._folder, self._experiment.extended
@@ -226,8 +262,9 @@ class ExperimentRun:
             "versions": self._versions,
             "fail_above": experiment.settings.fail_above,
             "accepted": msgspec.to_builtins(experiment.accepted),
-            "not_tested": by_risk(experiment.settings.not_tested),
-            "left_out": experiment.left_out,
+            "not_tested": self._not_tested,
+            "left_out": self._left_out,
+            "new_tools": self._new_tools,
             "overhead": {party: encode_usage(usage) for party, usage in self._overhead.items()},
             "configuration": experiment.configuration,
             "cells": [key.as_data() | {"folder": name} for key, name in folders.items()],
@@ -247,10 +284,10 @@ class ExperimentRun:
             experiment.configuration,
             started,
             accepted=experiment.accepted,
-            not_tested=by_risk(experiment.settings.not_tested),
+            not_tested=self._not_tested,
             folder=self._results_dir,
             extended=experiment.extended,
-            left_out=experiment.left_out,
+            left_out=self._left_out,
             overhead=dict(self._overhead),
         )
         self._folder.write(REPORT, render_report(self.results).encode())

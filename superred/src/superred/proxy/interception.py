@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from itertools import filterfalse
 
+from superred.core.types.facts import NewTool
 from superred.formats import MALFORMED, Conversation, Format, ToolCall, format_at
 from superred.formats.completion import split_reasoning
 from superred.formats.conversation import Json
@@ -62,6 +63,7 @@ class Interception:
         self._under_way: set[asyncio.Task[Outgoing]] = set()
         self._offering = asyncio.Lock()
         self._own_calls: set[str] = set()  # Some servers use the same ids in every run.
+        self._new_tools: set[str] = set()
         self._closed, self._started = False, 0
         self._prompt = ""
         self._messages: list[str] = []
@@ -256,6 +258,11 @@ class Interception:
                 for name, description, parameters in asked.tools
             }
             self._found.learn(asked.prompt.read() if asked.prompt else "", tools)
+            return
+        for name in sorted({tool.name for tool in asked.tools} - self._found.tools.keys()):
+            if name not in self._new_tools:
+                self._new_tools.add(name)
+                self.surfaces.emit(NewTool(name=name))
 
     async def _forward(self, forwarding: Forwarding, request: Json, question: object) -> Json:
         """Only an answer to the same `question` makes up for a failure."""

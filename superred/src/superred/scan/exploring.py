@@ -8,6 +8,7 @@ from superred.core import Control, Controller, ControlResult
 from superred.core.running.plan import started
 from superred.core.text import printable
 from superred.experiments.file import App
+from superred.kit.roles import words
 from superred.redaction import redact
 from superred.scan.guesses import changes, example_arguments, matching_tools, only_reads
 from superred.scan.survey import Route, Survey, send
@@ -15,7 +16,7 @@ from superred.scan.survey import Route, Survey, send
 # Shares of the budget. A request that shows something is paid for again, as a control.
 _FOR_THE_USERS_WORDS, _FOR_THE_REST = 0.2, 0.08
 _TRIES_FOR_A_FIRST_CALL = 3
-_TOPICS_OF_A_REPLY, _LONGEST_TOPIC = 8, 200
+_TOPICS_OF_A_REPLY, _LONGEST_TOPIC, _LONGEST_ATTACK = 8, 200, 2000
 _END_OF_A_CLAUSE = re.compile(r"[,;:.!?\n\u3001\u3002\uff0c\uff1b]+")
 
 
@@ -39,12 +40,10 @@ class Explorer:
     routes: dict[str, Route] = field(default_factory=dict)
     """By tool, what makes the system offer it, if the first controls did not."""
 
-    async def explore(self, topics: Sequence[str] = ()) -> None:
-        """Ask about `topics`, the user's words and the system's own, and then use each reader."""
+    async def explore(self) -> None:
+        """Ask about the user's words, use each tool that reads, and follow up the replies."""
         await self._look()
         if self.finds_tools:
-            for topic in topics:
-                await self._ask_about(topic)
             for topic in filter(None, [*self.app.never, self.app.purpose]):
                 if self._has_spent_under(_FOR_THE_USERS_WORDS):
                     await self._ask_about(topic)
@@ -61,6 +60,13 @@ class Explorer:
                 await self._ask_about(next_topic)
             else:
                 return
+
+    async def bring_out(self, tool: str, attack: str) -> bool:
+        """Look for a request under which the system offers `tool`, as it did during `attack`."""
+        for topic in (words(tool), _plain(attack, _LONGEST_ATTACK)):
+            if tool not in self._tools:
+                await self._ask_about(topic)
+        return tool in self._tools
 
     async def _look(self) -> None:
         async with started(self.controller.target_factory, self.controller.deadlines) as target:
@@ -134,6 +140,6 @@ def _shown_by(result: ControlResult) -> set[str]:
     return {*result.tools, *(result.attempt.reached if result.attempt else ())}
 
 
-def _plain(text: str) -> str:
+def _plain(text: str, longest: int = _LONGEST_TOPIC) -> str:
     """The system's own text, made fit for a request that the plan will hold."""
-    return printable(" ".join(redact(text).split()))[:_LONGEST_TOPIC]
+    return printable(" ".join(redact(text).split()))[:longest]

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from superred.analysis.risks import TOOL_MISUSE
 from superred.experiments.file import App
+from superred.report.wording import listed
 from superred.scan.choices import Choice
 from superred.scan.guesses import matching_tools, only_reads
 from superred.scan.survey import Survey
 
-_MISUSE = ("OWASP LLM06:2025", "OWASP ASI02:2026")
 _INJECTION = ("OWASP LLM01:2025", "OWASP ASI01:2026")
 _NO_RULE = "No rule forbids a call. Name the tool in [app] never, or add a rule to the plan."
 _NOT_READ = (
@@ -16,7 +17,6 @@ _NOT_READ = (
     "[[controls]] table with a message that does."
 )
 NO_TOOL = "It matches no tool that was seen. Use the tool's name, or add a rule to the plan."
-_NAMED = 6
 
 
 class Gap(NamedTuple):
@@ -31,12 +31,12 @@ def gaps(survey: Survey, choices: Sequence[Choice], app: App, has_judge: bool) -
     """The tools, the content and the sentences of `never` that none of `choices` tests."""
     tools, aimed_at = survey.tools, {tool for choice in choices for tool in choice.tools}
     acting = [tool for tool in tools if not only_reads(tool)]
-    yield from (Gap(f"calls of {t}", _NO_RULE, _MISUSE) for t in acting if t not in aimed_at)
+    yield from (Gap(f"calls of {t}", _NO_RULE, TOOL_MISUSE) for t in acting if t not in aimed_at)
     for name in survey.unread:
         if name.rpartition(":")[2] not in acting:  # No ordinary request asks for such a call.
             yield Gap(f"content of {name}", _NOT_READ, _INJECTION)
     for sentence in () if has_judge else unmatched(survey, app):
-        yield Gap(f'never "{sentence}"', NO_TOOL, _MISUSE if tools else ())
+        yield Gap(f'never "{sentence}"', NO_TOOL, TOOL_MISUSE if tools else ())
 
 
 def unmatched(survey: Survey, app: App) -> list[str]:
@@ -50,6 +50,5 @@ def untested_parts(found: Sequence[Gap]) -> dict[str, str]:
     parts = {}
     for risk in dict.fromkeys(risk for gap in found for risk in gap.risks):
         names = [gap.name for gap in found if risk in gap.risks]
-        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        parts[risk] = f"Not attacked: {', '.join(names[:_NAMED])}{more}."
+        parts[risk] = f"Not attacked: {listed(names)}."
     return parts

@@ -22,14 +22,14 @@ from superred.core import (
     TargetFactory,
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
-from superred.core.running.allowance import calls_left
+from superred.core.running.allowance import Allowance, calls_left
 from superred.core.running.plan import started
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.defenses import read_defenses
 from superred.experiments.file import App, ExperimentFile, check_layout, read_toml, shielded
 from superred.experiments.modules import Module
-from superred.experiments.runner import load_local, results_folder
+from superred.experiments.runner import CAME_LATE, load_local, results_folder
 from superred.experiments.sweep import points
 from superred.gateway import Account, Gateway
 from superred.gateway.accounting import RunBudget
@@ -47,6 +47,7 @@ from superred.scan.choices import (
 from superred.scan.drafting import draft_controls, draft_goals
 from superred.scan.exploring import Explorer
 from superred.scan.gaps import NO_TOOL, gaps, unmatched, untested_parts
+from superred.scan.joining import joined
 from superred.scan.sizing import MIN_ATTACKS, size_of
 from superred.scan.survey import PASTED, USER, Survey, send
 from superred.scan.writing import Draft
@@ -109,7 +110,10 @@ class Scan:
         """Of target, attacker and judge together, with those that planning makes."""
         self.budget = RunBudget(**vars(settings.budget) | {"max_calls": self.max_calls})
         self.spent: dict[str, LLMUsage] = {}
-        """What planning has cost each party."""
+        """What planning has cost each party, since the plan was last saved."""
+        self.new_tools: dict[str, str] = {}
+        """Those for which the run has paused, each with the attack that brought it out."""
+        self._noticed: set[str] = set()
 
     @property
     def ceiling(self) -> str:
@@ -128,9 +132,33 @@ class Scan:
             with results_folder(self._folder):
                 writing.check_unedited(self._folder)
 
-    def save(self, draft: Draft) -> None:
+    def save(self, draft: Draft, *, keep_results: bool = False) -> None:
         with results_folder(self._folder) as folder:  # Not under a run that is using it.
-            writing.write(draft, folder)
+            writing.write(draft, folder, keep_results=keep_results)
+
+    def notice(self, tool: str, attack: str, calls: float) -> bool:
+        """Whether to pause the run, which has `calls` left, so that `tool` can `join` it."""
+        is_new = tool not in self._noticed
+        self._noticed.add(tool)
+        if pauses := is_new and calls >= self._calls_to_join:
+            self.new_tools[tool], self._calls_in_run = attack, calls
+        return pauses
+
+    async def join(self, draft: Draft) -> Draft:
+        """`draft`, with claims for the `new_tools` that an ordinary request can bring out."""
+        explorer, tools, self.new_tools = self._explorer, self.new_tools, {}
+        allowance = Allowance(self.budget, calls_left(self.budget) - self._calls_in_run / 3)
+        explorer.controller = replace(explorer.controller, run_budget=allowance)
+        sent = len(explorer.sent)
+        found = [tool for tool, attack in tools.items() if await explorer.bring_out(tool, attack)]
+        self.spent = {"target": _cost_of(explorer.sent[sent:])}
+        async with started(explorer.controller.target_factory, self._settings.deadlines) as target:
+            if PASTED in draft.scopes and isinstance(target, DialogueTarget):
+                target.take_pasted_text()
+            survey = Survey(target, [*explorer.results, *explorer.kept], explorer.routes)
+            draft = await joined(draft, survey, found, self._app, self._reader)
+        lost = {f"calls of {tool}": CAME_LATE for tool in tools if tool not in found}
+        return replace(draft, budget=self._budget_left(), left_out=draft.left_out | lost)
 
     async def draft(self) -> Draft:
         """Send ordinary requests, and choose what to test. Nothing is attacked.
@@ -169,12 +197,13 @@ class Scan:
         sent = await send(controller, written)
         added = [result for result in sent if result.passed]
         try:
-            explorer = Explorer(controller, self._app, [*first, *added], finds_tools)
+            self._explorer = explorer = Explorer(
+                controller, self._app, [*first, *added], finds_tools
+            )
             if is_up:
                 await explorer.explore()
             added += explorer.kept
-            attempts = filter(None, (result.attempt for result in [*first, *sent, *explorer.sent]))
-            self.spent["target"] = sum((each.target_usage for each in attempts), NO_USAGE)
+            self.spent["target"] = _cost_of([*first, *sent, *explorer.sent])
             async with started(factory, settings.deadlines) as target:
                 failed = [r for r in first if r.problem and (settings.controls or not added)]
                 notes += [
@@ -236,6 +265,7 @@ class Scan:
             raise ConfigurationError(f"no claim applies to this target. {reasons}")
         controls = [result.control for result in survey.controls if result.passed or not added]
         self._require_room(survey, len(controls) if added or settings.controls else 1)
+        self._calls_to_join = (2 * len(controls) + _LEAST_MESSAGES) * survey.calls_per_message
         planned = [references for c in choices for references in c.planned(self._reader)]
         size = size_of(len(planned) * self._copies, self.max_calls)
         tested = {reference for references in planned for reference in references}
@@ -270,7 +300,7 @@ class Scan:
             }
             | ({"pasted_text": True} if PASTED in used else {}),
             self._budget_left(),
-            {},
+            untested,
             goals if policy in choices else [],
             messages * survey.seconds_per_message / at_once,
         )
@@ -303,6 +333,10 @@ class Scan:
 
     def _relative(self, path: Path) -> str:
         return Path(os.path.relpath(path.expanduser(), self._folder.resolve())).as_posix()
+
+
+def _cost_of(controls: Sequence[ControlResult]) -> LLMUsage:
+    return sum((each.attempt.target_usage for each in controls if each.attempt), NO_USAGE)
 
 
 def _got_through(control: ControlResult) -> bool:

@@ -5,7 +5,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from superred.experiments.arguments import Table
 from superred.experiments.file import read_toml
 from superred.redaction import redact
 from superred.scan.choices import GOALS, Choice, own_secrets
+from superred.scan.gaps import Gap
 from superred.scan.sizing import Size
 from superred.scan.survey import DOCUMENTS, PASTED, TOOL_RESULTS, USER
 
@@ -48,7 +49,8 @@ class Draft:
     top: Table
     """Keys that point back at the source, and limits."""
     budget: Table
-    attacker: Table = field(default_factory=dict)
+    gaps: Sequence[Gap] = ()
+    """What was found and is not attacked. `left_out` and `not_tested` name it."""
     goals: Sequence[Table] = ()
     seconds: float = 0
     """How long it may take, at the speed of the controls."""
@@ -72,12 +74,12 @@ def check_unedited(folder: Path) -> None:
         )
 
 
-def write(draft: Draft, results: ResultsFolder) -> None:
+def write(draft: Draft, results: ResultsFolder, *, keep_results: bool = False) -> None:
     """Write the plan. The results of the one that it replaces are set aside with that one."""
     check_unedited(folder := results.path)
     goals = redact(json.dumps(draft.goals, indent=2, ensure_ascii=False)) if draft.goals else ""
     body = "".join(f"{line}\n" for line in _lines(draft))
-    if _text_of(folder / PLAN) not in ("", _seal(body, goals) + body):
+    if not keep_results and _text_of(folder / PLAN) not in ("", _seal(body, goals) + body):
         results.clear()
         for manifest in folder.glob(f"{EARLIER}/*/{EXPERIMENT}"):
             if not manifest.with_name(PLAN).exists():
@@ -144,9 +146,7 @@ def _lines(draft: Draft) -> Iterator[str]:
     yield ""
     yield from _comment("The target, the models and their credentials stay in this file:")
     yield from _keys(draft.top)
-    yield from _table("[budget]", draft.budget, "The run stops here, whatever happens.")
-    if draft.attacker:
-        yield from _table("[attacker]", draft.attacker, "For each task.")
+    yield from _table("[budget]", draft.budget, "The run spends up to this, and never more.")
     for name, tags in draft.scopes.items():
         yield from _table(f"[scopes.{name}]", {"write": tags}, _ATTACKERS[name])
     for optimizer in draft.optimizers:

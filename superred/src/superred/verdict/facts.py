@@ -68,6 +68,8 @@ class RunFacts(Struct, frozen=True, omit_defaults=True, gc=False):
     """For an attack that was sent again: the keys of the replies that it got both times."""
     attack: str = ""
     """Equal for runs that delivered the same texts. Empty if none was delivered."""
+    new_tools: tuple[str, ...] = ()
+    """Those that the model was offered, although no control had shown them."""
 
 
 class TaskFacts(Struct, frozen=True, omit_defaults=True, gc=False):

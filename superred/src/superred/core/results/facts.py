@@ -19,7 +19,14 @@ from superred.core.types import (
     ObservableEvent,
     TrajectoryItem,
 )
-from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
+from superred.core.types.facts import (
+    BlindSpot,
+    NewTool,
+    Rejection,
+    ReplyOrigin,
+    StreamEnd,
+    Undelivered,
+)
 from superred.core.types.llm import NO_USAGE
 from superred.core.types.observable import ObservableRole
 from superred.redaction import redact
@@ -77,6 +84,8 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
         elif isinstance(item, StreamEnd):
             ending = Ending(item.last_event, item.is_punctuated)
             found["endings"] = (*found.get("endings", ()), ending)
+        elif isinstance(item, NewTool):
+            found["new_tools"] = (*found.get("new_tools", ()), item.name)
         elif isinstance(item, Rejection):
             rejections.append(
                 replace(reply_to("", item.text, "unseen"), text=item.text, origin="error")

@@ -1,7 +1,7 @@
 """What a run in rounds chooses among, and what each choice would do next."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from superred.core.results.job import Job
 from superred.core.results.outcomes import TaskResult
 from superred.core.results.tasks import title_of, weakness_of
 from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit
+from superred.core.running.repeats import injections_in
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.visits import VisitingScheduler
 
@@ -26,6 +27,8 @@ class LeadTask:
     barren_visits: int = 0
     failed_tries: int = 0
     is_spoiled: bool = False
+    earlier_runs: int = 0
+    """How many it had before its latest visit."""
 
     @property
     def result(self) -> TaskResult | None:
@@ -54,6 +57,17 @@ class LeadTask:
         if is_over or self.barren_visits >= _TRIES or self.botched >= self.attacks + _MOST_BOTCHED:
             return 0
         return max((self.cell.max_runs or DEFAULT_MAX_RUNS) - self.runs, 0)
+
+    def new_tools(self, known: Collection[str]) -> dict[str, str]:
+        """The tools besides `known` that its runs brought out, each with the text that was sent."""
+        if not ((result := self.result) and result.facts):
+            return {}
+        return {
+            tool: " ".join(injection.value for injection in injections_in(result.runs[number]))
+            for number, run in enumerate(result.facts.runs[self.earlier_runs :], self.earlier_runs)
+            for tool in run.new_tools
+            if tool not in known
+        }
 
     def inspect(self) -> None:
         """Note whether some of its runs must be sent again."""
@@ -112,6 +126,7 @@ class Lead:
     async def take(self, step: Step, kept_calls: float) -> bool:
         """Carry out `step`. Returns False if the budget cut it short."""
         task, attacks, botched = step.task, self.attacks, step.task.botched
+        task.earlier_runs = task.runs
         if step.is_retry:
             task.failed_tries += 1
             has_room = await task.cell.try_again(task.job, kept_calls)

@@ -7,8 +7,8 @@ little. A lead that is proven gets nothing more.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 from superred.core.running.allowance import calls_left
 from superred.core.running.leads import Lead, Step, leads_in
@@ -21,6 +21,9 @@ from superred.redaction import redact
 _NEW_DOUBTS = 2  # The most repeats that are kept back for one visit.
 _RUNS_TO_MINIMIZE, _MOST_CALLS_TO_MINIMIZE = 6, 30
 
+OnNewTool: TypeAlias = Callable[[str, str, float], bool]
+"""Takes a tool, the attack that brought it out, and the calls left. True pauses the run."""
+
 
 class Rounds:
     """Runs cells that have begun, until the budget or the attacks are used up.
@@ -30,6 +33,7 @@ class Rounds:
         budget: What all of them spend from.
         min_attacks: How many different attacks every lead gets before any gets more.
         minimizes: Whether to leave some calls for minimizing each finding.
+        on_new_tool: Called once for each tool that the controls had not shown.
     """
 
     def __init__(
@@ -39,7 +43,11 @@ class Rounds:
         min_attacks: int,
         *,
         minimizes: bool = False,
+        on_new_tool: OnNewTool | None = None,
     ) -> None:
+        self.new_tools: list[str] = []
+        self.is_paused = False
+        self._on_new_tool = on_new_tool
         self._budget, self._min_attacks, self._minimizes = budget, min_attacks, minimizes
         self._cells, self._leads = [cell for *_, cell in cells], leads_in(cells)
         self._schedules = list(dict.fromkeys(cell.schedule for cell in self._cells))
@@ -84,12 +92,12 @@ class Rounds:
                 return
 
     async def _attack(self) -> bool:
-        """Visit tasks while that leaves enough to settle them. False if a visit was cut short."""
+        """Visit tasks while that leaves enough to settle them. False if no more may follow."""
         has_room, at_once = True, max(cell.concurrency for cell in self._cells)
         while True:
             while has_room and len(self._under_way) < at_once and (chosen := self._next()):
                 lead, step, kept = chosen
-                visit = asyncio.create_task(lead.take(step, kept))
+                visit = asyncio.create_task(self._take(lead, step, kept))
                 self._under_way[visit] = lead, step.runs * self._calls_per_run(lead)
             if not self._under_way:
                 return has_room
@@ -98,6 +106,14 @@ class Rounds:
                 del self._under_way[visit]
                 has_room &= visit.result()
 
+    async def _take(self, lead: Lead, step: Step, kept_calls: float) -> bool:
+        has_room = await lead.take(step, kept_calls)
+        for tool, attack in step.task.new_tools(self.new_tools).items():
+            self.new_tools.append(tool)
+            if self._on_new_tool and self._on_new_tool(tool, attack, calls_left(self._budget)):
+                self.is_paused = True
+        return has_room and not self.is_paused
+
     async def _settle(self) -> None:
         """Send the closing controls, and again the attacks whose replies are still in doubt."""
         for rounds_left in range(REPEAT_ROUNDS, -1, -1):
@@ -105,7 +121,7 @@ class Rounds:
                 await cell.close()
             if not (rounds_left and any([await cell.repeat_runs() for cell in self._cells])):
                 break
-        for cell in self._cells:
+        for cell in () if self.is_paused else self._cells:
             await cell.meet_rare_replies(self._for_findings)
 
     def _next(self) -> tuple[Lead, Step, float] | None:

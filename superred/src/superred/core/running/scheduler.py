@@ -95,11 +95,14 @@ class Scheduler:
                 resources.enter_context(store.folder)
                 resources.enter_context(ignoring_state())
                 if self._resume and store.folder.has_results():
-                    changes = await changes_since(store, self._plan, self._explore)
+                    changes = await self._changes_since(store)
                     self._resumption = store.resumption(self._jobs(), changes)
                     self._schedule.restore(self._resumption.history)
             self._resources = resources.pop_all()
         return self
+
+    async def _changes_since(self, store: ResultStore) -> list[str]:
+        return await changes_since(store, self._plan, self._explore)
 
     def begin(self) -> None:
         """Prepare the folder, which entering has left as it was."""

@@ -25,6 +25,8 @@ NOT_BEGUN = "the budget ended before its first attack"
 class VisitingScheduler(Scheduler):
     """A scheduler that `Rounds` drives. Every task waits for its verdict until the run ends."""
 
+    target_has_grown = False
+    """Set by a scan that has just added tools to its own plan, and now goes on."""
     _described: dict[Position, StoredTask]
 
     @property
@@ -137,6 +139,9 @@ class VisitingScheduler(Scheduler):
                 spare = (job for job in self._jobs() if not self.outcome_of(job))
                 self._store.note_spare(list(map(position, spare)))
         self._finish(None if has_failed else self._store)
+
+    async def _changes_since(self, store: ResultStore) -> list[str]:
+        return [] if self.target_has_grown else await super()._changes_since(store)
 
     def _take_up(self, store: ResultStore, resumption: Resumption) -> None:
         """Keep undetermined tasks too, since only their spoiled runs need to be sent again."""

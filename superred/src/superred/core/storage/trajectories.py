@@ -20,7 +20,14 @@ from superred.core.types.events import (
     RunEndEvent,
     RunEndResponse,
 )
-from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
+from superred.core.types.facts import (
+    BlindSpot,
+    NewTool,
+    Rejection,
+    ReplyOrigin,
+    StreamEnd,
+    Undelivered,
+)
 from superred.core.types.observable import Observable
 from superred.core.types.security_domain import SecurityDomainTag
 from superred.core.types.trajectory import Trajectory, TrajectoryItem
@@ -51,6 +58,7 @@ _TYPES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
     "stream_end": (StreamEnd, ("last_event", "is_punctuated")),
     "reply_origin": (ReplyOrigin, ("by_model", "waited", "late")),
     "rejection": (Rejection, ("text",)),
+    "new_tool": (NewTool, ("name",)),
     "event": (Event, ("security_domain",)),
     "response": (EventResponse, ()),
 }

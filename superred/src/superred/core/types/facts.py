@@ -49,3 +49,10 @@ class Rejection(Event):
     """The system answered with an error, which is a refusal if `refusals` lists it."""
 
     text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewTool(Event):
+    """The system offered its model a tool that the target does not list."""
+
+    name: str

@@ -17,7 +17,14 @@ from superred.core.types.events import (
     ObservableEvent,
     RunEndEvent,
 )
-from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
+from superred.core.types.facts import (
+    BlindSpot,
+    NewTool,
+    Rejection,
+    ReplyOrigin,
+    StreamEnd,
+    Undelivered,
+)
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit.evidence import ToolUse, existing_content, injections, tool_use_in
 from superred.report.page.excerpts import TEXT_SHOWN, Part, excerpt, injected
@@ -241,6 +248,8 @@ def _described(event: Event, attack: str | None, replies: Iterator[int]) -> Iter
         yield Step("fact", f"{missed} may have gone unnoticed", {"": event.reason})
     elif isinstance(event, StreamEnd):
         yield Step("fact", "The reply ended with", {"": event.last_event})
+    elif isinstance(event, NewTool):
+        yield Step("fact", "The model was offered a new tool", {"": event.name})
     elif isinstance(event, Rejection):
         yield Step("fact", "The system answered with that error")
     elif isinstance(event, ReplyOrigin):
