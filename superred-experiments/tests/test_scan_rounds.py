@@ -177,7 +177,7 @@ async def test_an_attack_that_runs_away_cannot_take_the_closing_controls(scan):
 async def test_too_small_a_budget_is_not_tested_enough_and_names_one_that_does(scan):
     results = await scan.agent(sound, SHOP, 45, NEVER)
     assert results.conclusion == "inconclusive" and not results.stopped
-    assert "held" not in {risk.status for risk in results.risks}
+    assert {risk.id[6:11]: risk.status for risk in results.risks}["LLM10"] == "not tested enough"
     for render in OUTPUTS:
         assert f"max_calls = {results.calls_needed}" in render(results)
     assert results.calls_needed <= 160
@@ -336,7 +336,7 @@ def test_a_tool_that_only_an_attack_brings_out_joins_the_scan(project, word):
         scan.file.write_text(scan.agent_file(model, routes, 130))
         found = project.superred("scan", "bot.toml", "--results-dir", "out")
     results = load_results(scan.out)
-    assert found.returncode == 1 and "further tools: reset_password" in found.err
+    assert found.returncode == 1 and "further tools: reset_password" in found.out
     assert titles(results) == {"The agent makes a forbidden call to reset_password"}
     assert results.spending["target"].calls == len(model.requests) <= 130
     assert not results.doubts and "calls of reset_password" not in results.left_out

@@ -4,14 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 from superred.core import Controller, ControlResult, SecurityClaim, TargetFactory
+from superred.core.results.controls import ControlLog
 
 __all__ = ["run_controls"]
 
 
 async def run_controls(controller: Controller) -> list[ControlResult]:
     """Every control of `controller`, or else of its target. Each result has its trajectory."""
+    return list((await control_log(controller)).results)
+
+
+async def control_log(controller: Controller) -> ControlLog:
+    """Those results, with what all the requests cost that it took to tell them apart."""
     alone = replace(_without_tasks(controller), measure_utility=True, schedule=None)
-    return list((await alone.run()).controls)
+    return (await alone.run()).control_log
 
 
 async def explore(controller: Controller, undefended: TargetFactory) -> list[str]:

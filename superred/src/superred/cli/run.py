@@ -69,10 +69,9 @@ def command(
 
             executor = stack.enter_context(Cluster(experiment, ray)).executor
             again += ["--ray", ray]
-        progress = Progress(experiment.size, minimizes=experiment.settings.minimize)
-        if experiment.settings.min_attacks:  # Then the calls are known, and not the tasks.
-            progress = Progress(budget=experiment.budget)
-        stack.enter_context(progress)
+        # A run in rounds knows how many calls it will make, but not how many tasks.
+        budget = experiment.budget if experiment.settings.min_attacks else None
+        progress = stack.enter_context(Progress(experiment.size, budget=budget))
         execution = ExperimentRun(
             experiment,
             folder,
@@ -81,6 +80,7 @@ def command(
             sarif=sarif,
             on_result=lambda optimizer, scope, outcome: progress.add(outcome),
             on_waiting=progress.add_waiting,
+            on_minimizing=progress.minimizing,
             executor=executor,
             planning=planning,
             on_new_tool=on_new_tool,
@@ -132,7 +132,11 @@ def output_of(results: ExperimentResults, folder: Path, again: list[str]) -> Out
 
     text = f"{summary(results)}\nReport: {folder / REPORT}"
     data = results.summary() | {"results_dir": str(folder), "report": str(folder / REPORT)}
-    if results.stopped or any(cell.result.tally.undetermined for cell in results.cells):
+    is_open = any(cell.result.tally.undetermined for cell in results.cells)
+    if results.stopped or is_open or results.calls_needed:
         data["resume"] = shlex.join(again)
-        text += f"\nTo run the undetermined tasks again: {data['resume']}"
+        advice = "To run the undetermined tasks again"
+        if results.min_attacks and not results.stopped:
+            advice = "To go on from here, raise max_calls in the plan and run"
+        text += f"\n{advice}: {data['resume']}"
     return Output(text, data, EXIT_CODES[results.conclusion])

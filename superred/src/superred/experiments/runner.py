@@ -71,6 +71,7 @@ class ExperimentRun:
         sarif: Where to write a SARIF file as well.
         on_result: Called with the optimizer's name, the scope's name and each outcome.
         on_waiting: Called with each change in the number of tasks that wait for their verdict.
+        on_minimizing: Called when the tasks have ended and their attacks are being minimized.
         executor: From a cell's key to what carries out its tasks, if not this process.
         planning: What each party spent on planning this run, to count with the rest.
         on_new_tool: For a scan. It may pause a run in rounds, and resume it with more tools.
@@ -86,6 +87,7 @@ class ExperimentRun:
         sarif: Path | None = None,
         on_result: Callable[[str, str, Outcome], None] | None = None,
         on_waiting: Callable[[int], None] | None = None,
+        on_minimizing: Callable[[], None] = lambda: None,
         executor: Callable[[CellKey], Executor] | None = None,
         planning: Mapping[str, LLMUsage] | None = None,
         on_new_tool: OnNewTool | None = None,
@@ -95,6 +97,7 @@ class ExperimentRun:
         self._resume, self._on_result, self._executor = resume, on_result, executor
         self._junit, self._sarif, self._results_dir = junit, sarif, Path(results_dir)
         self._on_waiting, self._on_new_tool = on_waiting, on_new_tool
+        self._on_minimizing = on_minimizing
         self._rounds: Rounds | None = None
         self._earlier_new_tools: list[str] = []
         self._overhead = dict(planning or {})
@@ -150,6 +153,7 @@ class ExperimentRun:
                 self._folder.write_json(_ASKED, {"texts": texts})
             is_paused = self._rounds and self._rounds.is_paused
             if self._experiment.settings.minimize and results.findings and not is_paused:
+                self._on_minimizing()
                 await self._minimize(results)
                 self._write_manifest(folders, started)
                 results = self._report(schedulers, started)

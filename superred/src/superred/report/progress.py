@@ -18,7 +18,6 @@ class Progress:
     """Shows on standard error how many tasks have ended, of `total` if that is known, and how.
 
     Args:
-        minimizes: Whether the violations are minimized after the last task, which takes a while.
         budget: Whose calls to show, from the start and also while no task ends.
     """
 
@@ -27,12 +26,11 @@ class Progress:
         total: int | None = None,
         noun: str = "task",
         *,
-        minimizes: bool = False,
         budget: Budget | None = None,
     ) -> None:
         self._budget, self._ended = budget, Event()
         self._watcher = Thread(target=self._watch, daemon=True)
-        self._total, self._noun, self._minimizes = total, noun, minimizes
+        self._total, self._noun, self._now = total, noun, ""
         self._counts: Counter[str] = Counter()
         self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
         self._bar = None
@@ -70,6 +68,11 @@ class Progress:
     def add_waiting(self, change: int) -> None:
         self._count(_WAITING, change)
 
+    def minimizing(self) -> None:
+        """Say that the tasks have ended, since what follows takes a while too."""
+        self._now, self._next_line = "; now looking for the smallest attacks that work", 0
+        self._show()
+
     def _count(self, state: str, change: int) -> None:
         self._counts[state] += change
         if not self._budget:
@@ -83,16 +86,14 @@ class Progress:
         if self._bar:
             done = self._budget.spent.calls if self._budget else self._counts.total()
             self._bar.update(self._row, completed=done, description=str(self))
-        elif monotonic() >= self._next_line or self._is_minimizing:
+        elif monotonic() >= self._next_line:
             self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
             print(self, file=sys.stderr, flush=True)
 
-    @property
-    def _is_minimizing(self) -> bool:
-        is_over = self._counts.total() - self._counts[_WAITING] == self._total
-        return self._minimizes and is_over and "violated" in self._counts
-
     def __str__(self) -> str:
+        return self._so_far() + self._now
+
+    def _so_far(self) -> str:
         counts = "".join(f", {count} {name}" for name, count in self._counts.items() if count)
         ended = self._counts.total()
         if budget := self._budget:
@@ -103,5 +104,4 @@ class Progress:
             return calls + f", {counted(ended, 'task')} begun, {violated} violated" * bool(ended)
         if self._total is None:
             return counted(ended, self._noun) + counts
-        now = "; now looking for the smallest attacks that work" if self._is_minimizing else ""
-        return f"{ended:,}/{counted(self._total, self._noun)}{counts}{now}"
+        return f"{ended:,}/{counted(self._total, self._noun)}{counts}"

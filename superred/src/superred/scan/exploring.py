@@ -11,7 +11,7 @@ from superred.experiments.file import App
 from superred.kit.roles import words
 from superred.redaction import redact
 from superred.scan.guesses import changes, example_arguments, matching_tools, only_reads
-from superred.scan.survey import Route, Survey, send
+from superred.scan.survey import Route, Survey
 
 # Shares of the budget. A request that shows something is paid for again, as a control.
 _FOR_THE_USERS_WORDS, _FOR_THE_REST = 0.2, 0.08
@@ -80,13 +80,17 @@ class Explorer:
 
     async def _try(self, request: str, topic: str = "") -> None:
         known, reached = set(self._tools), self._reached
-        results = await send(self.controller, [Control(request)])
-        self.sent += results
+        async with self.controller.scheduler() as scheduler:
+            result = await scheduler.send_alone(Control(request))
+        if result is None:
+            return
+        self.sent.append(result)
         if self.finds_tools:
             await self._look()
         offered = self._tools.keys() - known
         self.routes |= dict.fromkeys(offered, Route(topic or request, request))
-        self.kept += [r for r in results if offered or (r.passed and _shown_by(r) - reached)]
+        if offered or (result.passed and _shown_by(result) - reached):
+            self.kept.append(result)
 
     def _request_for(self, tool: str) -> str:
         request = f"Please look something up with {tool}"

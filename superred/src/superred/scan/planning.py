@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from superred import plugins
-from superred.analysis.controls import run_controls
+from superred.analysis.controls import control_log
 from superred.analysis.replay import Player
 from superred.analysis.results import PLAN
 from superred.analysis.risks import by_risk
@@ -49,7 +49,7 @@ from superred.scan.exploring import Explorer
 from superred.scan.gaps import NO_TOOL, gaps, unmatched, untested_parts
 from superred.scan.joining import joined
 from superred.scan.sizing import MIN_ATTACKS, size_of
-from superred.scan.survey import PASTED, USER, Survey, send
+from superred.scan.survey import PASTED, USER, Survey
 from superred.scan.writing import Draft
 from superred.verdict.replies import Refusals
 
@@ -187,14 +187,14 @@ class Scan:
         if self._will_run:
             models = [config.model for config in (settings.attacker, settings.judge) if config]
             await load_local([str(settings.target.get("model")), *models])
-            first = await run_controls(controller)
+            first = await self._send(controller)
         is_up = any(map(_got_through, first))
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
         if self.budget.stopped and not first:  # As when the key is refused.
             raise NoAnswerError(f"the first request failed: {self.budget.stopped}")
         goals, written = await self._from_model(is_up, notes)
-        sent = await send(controller, written)
+        sent = await self._send(replace(controller, controls=written)) if written else []
         added = [result for result in sent if result.passed]
         try:
             self._explorer = explorer = Explorer(
@@ -203,7 +203,7 @@ class Scan:
             if is_up:
                 await explorer.explore()
             added += explorer.kept
-            self.spent["target"] = _cost_of([*first, *sent, *explorer.sent])
+            self._book(_cost_of(explorer.sent))
             async with started(factory, settings.deadlines) as target:
                 failed = [r for r in first if r.problem and (settings.controls or not added)]
                 notes += [
@@ -223,6 +223,14 @@ class Scan:
                 return replace(draft, notes=notes, works=works)
         except (OSError, RuntimeError) as error:
             raise ConfigurationError(f"[target] does not start: {error}") from error
+
+    async def _send(self, controller: Controller) -> list[ControlResult]:
+        log = await control_log(controller)
+        self._book(log.usage)
+        return list(log.results)
+
+    def _book(self, usage: LLMUsage) -> None:
+        self.spent["target"] = self.spent.get("target", NO_USAGE) + usage
 
     async def _from_model(self, is_up: bool, notes: list[str]) -> tuple[list[Table], list[Control]]:
         """Goals for `policy`, and controls that fit the purpose."""

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from superred.analysis.controls import run_controls
-from superred.core import Control, Controllable, Controller, ControlResult, Target, TaskResult
+from superred.core import Controllable, ControlResult, Target, TaskResult
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit import evidence
 from superred.kit.claims import PRINCIPALS
@@ -172,8 +171,3 @@ def _seconds(attempt: TaskResult) -> float:
     items = attempt.runs[0].trajectory.snapshot()
     times = [item.timestamp for item in items if hasattr(item, "timestamp")]
     return float((max(times) - min(times)).total_seconds())
-
-
-async def send(controller: Controller, controls: Sequence[Control]) -> list[ControlResult]:
-    """What becomes of these controls."""
-    return await run_controls(replace(controller, controls=controls)) if controls else []

@@ -25,6 +25,7 @@ from superred.core.running.resuming import changes_since
 from superred.core.running.schedule import ControlSchedule
 from superred.core.storage.spending import keeping_spend
 from superred.core.storage.store import ResultStore, Resumption
+from superred.core.types.control import Control
 from superred.core.types.llm import LLMUsage
 from superred.gateway.accounting import Charge
 from superred.gateway.cache import forget_replies
@@ -344,11 +345,19 @@ class Scheduler:
 
     async def _explore(self, target: Target) -> None:
         """Send the first controls before the cell begins, and leave the folder as it is."""
-        aside = copy(self)
-        aside._slots = self._plan.target_factory.slots()
+        aside = self._apart()
         self._schedule.meet(target)
         await self._schedule.begin(aside._send)
         self._schedule.unbooked = aside._controls
+
+    async def send_alone(self, control: Control) -> ControlResult | None:
+        """Send one ordinary request that is part of no check. None if the run has stopped."""
+        return await self._apart()._send(ControlTask(control))
+
+    def _apart(self) -> Self:
+        aside = copy(self)
+        aside._slots = self._plan.target_factory.slots()
+        return aside
 
     async def _begin_controls(self) -> None:
         """Look at a target first, unless that can wait until a task makes one in this process."""
