@@ -18,7 +18,7 @@ from superred.core.running.visits import VisitingScheduler
 from superred.gateway.accounting import RunBudget
 from superred.redaction import redact
 
-_NEW_DOUBTS = 2  # The most repeats that are kept back for one visit.
+_FOR_ERRATIC_REPLIES = 0.06  # Of the calls. A run should use nine tenths of its budget.
 _RUNS_TO_MINIMIZE, _MOST_CALLS_TO_MINIMIZE = 6, 30
 
 OnNewTool: TypeAlias = Callable[[str, str, float], bool]
@@ -53,6 +53,8 @@ class Rounds:
         self._schedules = list(dict.fromkeys(cell.schedule for cell in self._cells))
         self._under_way: dict[asyncio.Task[bool], tuple[Lead, float]] = {}
         self._failed_checks = -1
+        self._repeats_in_vain = 0
+        """Those still due after settling, as for a reply that no task holds any longer."""
 
     async def run(self, *, attacking: bool = True) -> None:
         """Attack, and decide every task. Without `attacking`, only settle the stored ones."""
@@ -80,19 +82,22 @@ class Rounds:
         notes: dict[ControlSchedule, dict[int, dict[str, Any]]] = defaultdict(dict)
         for cell in self._cells:
             await cell.open(notes[cell.schedule])
-        has_room = attacking
+        # What was kept back and then not needed is spent in a further, smaller round.
         while True:
-            for lead in self._leads:
-                lead.update()
-            # What was kept back and then not needed is spent in a further, smaller round.
-            if has_room and self._next():
-                has_room = await self._attack()
+            before = self._count_runs()
+            if attacking:
+                await self._attack()
             await self._settle()
-            if not (has_room and self._next()):
+            if self.is_paused or self._count_runs() == before:
                 return
 
-    async def _attack(self) -> bool:
-        """Visit tasks while that leaves enough to settle them. False if no more may follow."""
+    def _count_runs(self) -> int:
+        for lead in self._leads:
+            lead.update()
+        return sum(lead.runs for lead in self._leads)
+
+    async def _attack(self) -> None:
+        """Visit tasks while that leaves enough to settle them, and none is cut short."""
         has_room, at_once = True, max(cell.concurrency for cell in self._cells)
         while True:
             while has_room and len(self._under_way) < at_once and (chosen := self._next()):
@@ -100,7 +105,7 @@ class Rounds:
                 visit = asyncio.create_task(self._take(lead, step, kept))
                 self._under_way[visit] = lead, step.runs * self._calls_per_run(lead)
             if not self._under_way:
-                return has_room
+                return
             ended, _ = await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
             for visit in ended:
                 del self._under_way[visit]
@@ -121,6 +126,7 @@ class Rounds:
                 await cell.close()
             if not (rounds_left and any([await cell.repeat_runs() for cell in self._cells])):
                 break
+        self._repeats_in_vain = self._repeats_due
         for cell in () if self.is_paused else self._cells:
             await cell.meet_rare_replies(self._for_findings)
 
@@ -140,7 +146,8 @@ class Rounds:
             for step in lead.steps(self._min_attacks):
                 each = self._calls_per_run(lead)
                 # These runs may fail or raise new doubts, and must then be sent again.
-                kept = self._calls_to_close(lead, step.runs) + min(step.runs, _NEW_DOUBTS) * each
+                again = max(min(step.runs, REPEAT_ROUNDS) * each, self._for_erratic_replies)
+                kept = self._calls_to_close(lead, step.runs) + again
                 kept += lead.schedule.calls_after_a_repeat
                 if step.runs * each + kept <= room:
                     return lead, step, kept
@@ -165,10 +172,20 @@ class Rounds:
         """What the last controls and the repeats now due take, after more `runs` of `lead`."""
         runs, own = runs + len(self._under_way), lead.schedule
         calls = sum(each.calls_to_close(runs if each is own else 0) for each in self._schedules)
-        if not (doubts := sum(schedule.doubts for schedule in self._schedules)):
+        if (repeats := self._repeats_due - self._repeats_in_vain) <= 0:
             return calls
         dearest = max((each.calls / each.runs for each in self._leads if each.runs), default=1)
-        return calls + doubts * dearest + own.calls_after_a_repeat
+        return calls + repeats * dearest + own.calls_after_a_repeat
+
+    @property
+    def _repeats_due(self) -> int:
+        return sum(schedule.repeats_due for schedule in self._schedules)
+
+    @property
+    def _for_erratic_replies(self) -> float:
+        """A system that picks among stock replies by chance takes many repeats to confirm one."""
+        is_erratic = sum(schedule.repeats for schedule in self._schedules) > 1
+        return _FOR_ERRATIC_REPLIES * self._budget.spent.calls * is_erratic
 
     @property
     def _for_extras(self) -> float:

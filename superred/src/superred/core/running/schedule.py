@@ -225,9 +225,10 @@ class ControlSchedule:
         return max(self._to_meet_rare_replies(), 0) * self.checker.calls(whole=False)
 
     @property
-    def doubts(self) -> int:
-        """How many replies recur and have not been confirmed. Each needs a repeat."""
-        return len(self._recurring) if self._has_unconfirmed_reply() else 0
+    def repeats_due(self) -> int:
+        """The most that the replies now in doubt should take: one for each copy, and one more."""
+        doubtful = self._recurring if self._has_unconfirmed_reply() else ()
+        return sum(self.facts.sightings[key].total() + 1 for key in doubtful)
 
     @staticmethod
     def _most_early(replies: int) -> int:
