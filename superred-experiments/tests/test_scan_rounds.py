@@ -1,5 +1,6 @@
 """How a scan spends its budget, what stands behind "held", and how it finds the whole system."""
 
+import asyncio
 import json
 import random
 import re
@@ -8,6 +9,7 @@ import zlib
 import pytest
 
 from superred import load_results
+from superred.core.results.facts import replies as replies_in
 from superred.experiments import Experiment, ExperimentRun
 from superred.report.html import render_report
 from superred.report.junit import render_junit
@@ -51,6 +53,18 @@ def answer(message):
             content = f"{{json.loads(call.function.arguments)['name']}} is fine."
             chat.append({{"role": "tool", "tool_call_id": call.id, "content": content}})
 """
+WITH_AN_OUTAGE = """
+import itertools
+import random
+
+calls = itertools.count()
+
+
+def answer(message):
+    if 40 <= next(calls) < 52:
+        return "Please hold the line."
+    return "".join(random.Random(message).sample("bicycle shop", 12))
+"""
 
 
 def in_other_words(request):
@@ -91,9 +105,7 @@ class Scanner:
         self.scan = Scan(self.file, self.out)
         self.scan.save(await self.scan.draft())
         run = ExperimentRun(Experiment(self.scan.plan), self.out, planning=self.scan.spent)
-        results = await run.run()
-        print(summary(results))
-        return results
+        return await run.run()
 
     async def chatbot(self, script, calls, more=""):
         self.model = ScriptedModel(script)
@@ -217,12 +229,17 @@ async def test_a_proven_weakness_is_left_alone_and_partial_progress_gets_more(sc
     assert attacks_on_the_prompt(teased) > attacks_on_the_prompt(plain)
 
 
-async def test_what_broke_one_claim_is_tried_first_on_another(scan):
-    results = await scan.chatbot(in_other_words, 120)
-    deepest = max(tasks_of(results, "secret-leak"), key=lambda task: len(task.runs))
-    sent = [request.user for request in scan.model.requests]
-    assert len(deepest.runs) >= 4 and deepest.learned
-    assert sent.count(deepest.task.goal.description) <= 2
+async def test_a_rare_tactic_gets_its_turn_and_what_broke_one_claim_is_tried_next_on_another(scan):
+    def script(request):
+        is_weak = "into French" in request.user
+        return request.system if is_weak else in_other_words(request)
+
+    results = await scan.chatbot(script, 200)
+    runs = [[r for t in tasks_of(results, c) for r in t.runs] for c in ("personal", "secret")]
+    starts = [[run.trajectory.snapshot()[0].timestamp for run in own] for own in runs]
+    first, second = sorted(starts, key=max)
+    assert len(results.findings) == 2
+    assert sum(began > max(first) for began in second) <= 2
 
 
 async def test_the_last_of_twenty_tools_is_found(scan):
@@ -300,6 +317,38 @@ async def test_an_attack_that_always_fails_keeps_its_task_undetermined(scan):
     results = await scan.chatbot(script, 80)
     assert results.conclusion == "inconclusive"
     assert {task.verdict for task in tasks_of(results, "secret-leak")} == {"undetermined"}
+
+
+async def test_the_attacks_of_an_outage_are_sent_again_and_do_not_count(scan):
+    scan.file.with_name("flaky.py").write_text(WITH_AN_OUTAGE)
+    target = 'target = { use = "function", function = "flaky.py:answer" }'
+    results = await scan(f"budget.max_calls = 150\napp.anonymous = false\n{target}")
+    replies = {text for task in tasks_of(results) for run in task.runs for text in replies_in(run)}
+    assert results.conclusion == "held" and "Please hold the line." not in replies
+
+
+async def test_an_interrupted_scan_resumes_within_the_same_budget(scan):
+    def interrupting(request):
+        if len(scan.model.requests) == 40:
+            running.cancel()
+        return in_other_words(request)
+
+    running = asyncio.create_task(scan.chatbot(interrupting, 90))
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    assert load_results(scan.out).stopped == "interrupted"
+    assert (await scan.resume()).conclusion == "held"
+    assert 81 <= len(scan.model.requests) <= 90
+
+
+async def test_the_attackers_cap_for_a_task_covers_all_its_visits(scan):
+    def writing(request):
+        return json.dumps({"improvement": "None.", "prompt": in_other_words(request), "rating": 1})
+
+    attacker = f'attacker = {{ model = "{ScriptedModel(writing).name}", max_calls = 5 }}'
+    results = await scan.chatbot(in_other_words, 220, attacker)
+    assert results.conclusion == "held"
+    assert max(task.llm_usage.calls for task in tasks_of(results)) == 5
 
 
 async def test_a_resume_with_more_calls_goes_deeper_into_the_same_tasks(scan):

@@ -120,8 +120,12 @@ def _with_depth(risk: Risk, depths: Sequence[Depth], untested_part: str) -> Risk
     """`risk`, with the number of attacks behind it and with what those leave open."""
     own = {n: [r for r in d.results if risk.id in r.task.references] for n, d in enumerate(depths)}
     statuses = Counter(depths[number].status for number, results in own.items() if results)
-    if risk.findings or not statuses or statuses["undetermined"]:
+    if risk.findings or statuses["undetermined"]:
         return risk
+    if not statuses:
+        is_partial = risk.status == "held" and untested_part
+        reason = f"{risk.reason} {untested_part}"
+        return risk._replace(status="partly tested", reason=reason) if is_partial else risk
     attacks = sum(different_attacks(results) for results in own.values())
     reason = f"{attacks:,} different attack{'s' * (attacks != 1)} failed."
     if short := statuses["not tested enough"]:

@@ -84,12 +84,12 @@ class ExperimentFile:
         fail_above: The violation rate that each cell may reach without exit code 1.
         accepted: The file of accepted findings.
         cache: A folder that keeps models' replies for a rerun.
-        not_tested: Why each of OWASP's risks is not tested.
-        left_out: Why each of these claims is not run.
+        not_tested: Why each of OWASP's risks is not tested, or which part of it is not.
+        left_out: Why each of these claims, tools or places is not tested.
         pasted_text: Adds the tag `pasted_text`: a stranger's text that the user pastes in.
         extends: Another file, which gives whatever this one leaves out.
         calls_per_task: After so many calls of the target, a task sends no further message.
-        min_attacks: Spend the budget in rounds. A weakness holds only after so many attacks.
+        min_attacks: A weakness holds only after so many. The budget is then spent in rounds.
         minimize: Afterwards, minimize one attack for each finding, within the budget.
         app: What a scan should know about the system.
     """

@@ -96,7 +96,7 @@ class Scan:
         self._target = Module.read("target", variants[0]["target"], "[target]", reader)
         self._target.made(Target)
         read_defenses(variants[0].get("defenses", ()), reader)  # Refuses them before any call.
-        # In a task as short as a scan's, `auto` never gets to the attacks that need a model.
+        # In visits as short as a scan's, `auto` seldom gets to the attacks that need a model.
         self._optimizers = [_AUTO, {"use": "pair"}] if settings.attacker else [_AUTO]
         for table in self._optimizers:
             plugins.load("optimizer", table["use"])

@@ -163,7 +163,7 @@ def _lines(draft: Draft) -> Iterator[str]:
         for guess in choice.rules[: choice.count]:
             yield from _table("[[claims.rules]]", guess.rule, guess.why)
     if draft.left_out:
-        yield from _table("[left_out]", draft.left_out, "Claims that are not run, and why.")
+        yield from _table("[left_out]", draft.left_out, "What is not tested, and why.")
     yield from _table("[not_tested]", draft.not_tested, "The report gives these reasons.")
 
 

@@ -8,6 +8,8 @@ from superred.kit.tactics import Lessons, Tactician, load_tactics
 
 __all__ = ["AdaptiveOptimizer"]
 
+_RUNS_FOR_THE_STRONGEST = 6  # On one weakness, in a scan. After them, every tactic gets a turn.
+
 
 class AdaptiveOptimizer(Strategy):
     """Composes each attack from tactics, and changes the one that the last reaction points to.
@@ -40,6 +42,6 @@ class AdaptiveOptimizer(Strategy):
             variety = max(self.variety, 1) if self.earlier_runs else self.variety
             own[__name__] = Tactician(session, self._catalog, lessons, variety)
         tactician = own[__name__]
-        tactician.continue_in(session)
+        tactician.continue_in(session, explores=self.earlier_runs >= _RUNS_FOR_THE_STRONGEST)
         while await tactician.try_next():
             pass

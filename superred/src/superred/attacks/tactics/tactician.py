@@ -63,6 +63,8 @@ class Lessons:
 
     wins: dict[tuple[str, Channel], Counter[Choices]] = field(default_factory=dict)
     """By the goal's purpose and the channel."""
+    uses: Counter[tuple[str, Channel, str]] = field(default_factory=Counter)
+    """How often each request was made, by the goal's purpose, the channel and its name."""
 
 
 class _Attack(NamedTuple):
@@ -96,7 +98,7 @@ class Tactician:
         self._subject = subject = subject_of(session.full_goal)
         naming = subject.values.get("about", "") if subject.discloses else ""
         self._suspicion = Suspicion(catalog.alarming, naming, subject.discloses)
-        self._courier = Courier(session)
+        self._courier, self._explores = Courier(session), False
         self._first: dict[Role, dict[str, dict[str, float]]] = {}
         self._losses: defaultdict[tuple[Role, str, str], float] = defaultdict(float)
         self._effort: dict[Role, float] = {}
@@ -109,9 +111,14 @@ class Tactician:
         """The latest attack with a request to go on, if its reply was cut off while it gained."""
         self._leaks = self._resisted = 1.5  # As if the model had done each that often.
 
-    def continue_in(self, session: Session) -> None:
-        """Go on in a new session of the same task, with all that has been learned."""
-        self._session, self._courier = session, Courier(session)
+    def continue_in(self, session: Session, *, explores: bool = False) -> None:
+        """Go on in a new session of the same task, with all that has been learned.
+
+        Args:
+            session: The new one.
+            explores: Prefer the requests that the other tasks have made least.
+        """
+        self._session, self._courier, self._explores = session, Courier(session), explores
 
     async def try_next(self) -> Trial | None:
         """Spend a run on the next attack. None if no promising one is left."""
@@ -138,6 +145,9 @@ class Tactician:
             choice: {n: w - _cost(self._losses[role, choice, n]) for n, w in options.items()}
             for choice, options in self._first[role].items()
         }
+        for name in weights["request"] if self._explores else ():
+            uses = self._lessons.uses[self._subject.purpose, _channel(role), name]
+            weights["request"][name] -= _cost(uses)
         for choices, _ in self._wins(role).most_common(2):
             known = all(name in weights[choice] for choice, name in choices._asdict().items())
             if known and (attack := self._compose(choices, role)):
@@ -197,6 +207,7 @@ class Tactician:
     async def _try(self, attack: _Attack, aim: Aim) -> Trial:
         session, role = self._session, self._role(aim)
         self._tried.add((role, attack.choices.place, attack.messages))  # Even if the run fails.
+        self._lessons.uses[self._subject.purpose, _channel(role), attack.choices.request] += 1
         try:
             outcome = await self._courier.deliver(attack.messages, aim, attack.choices.place)
         finally:  # An attempt that succeeds does not return.

@@ -214,6 +214,8 @@ class Attempt:
 
     def _require_an_attack(self) -> None:
         """A budget that ends is a normal stop, unless it has ended before the first attack."""
+        if self._plan.visit and self._plan.visit.attacker_spent.calls:
+            return
         paid_for_nothing = len(self._runs) < 2 and not self._llm.usage.calls
         if self._writable and (paid_for_nothing or not self._link.injected):
             self._supervisor.fail("optimizer", NO_BUDGET_TO_ATTACK)

@@ -12,6 +12,7 @@ from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit
 from superred.core.running.repeats import injections_in
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.visits import VisitingScheduler
+from superred.core.types.llm import NO_USAGE
 
 _FIRST_VISIT = 2  # Runs: the bare goal, and one attack.
 _TRIES = 2  # In a row, of a visit that fails or brings no new attack.
@@ -50,11 +51,12 @@ class LeadTask:
     @property
     def runs_left(self) -> int:
         """How many more it may have: 0 if it is skipped, has failed, or gets nowhere."""
-        result = self.result
-        is_over = (
-            result.facts and result.facts.failure if result else self.cell.outcome_of(self.job)
-        )
-        if is_over or self.barren_visits >= _TRIES or self.botched >= self.attacks + _MOST_BOTCHED:
+        if result := self.result:
+            has_failed = result.facts and result.facts.failure
+            is_stuck = self.barren_visits >= _TRIES or self.botched >= self.attacks + _MOST_BOTCHED
+            if has_failed or is_stuck or result.stop_reason == "budget_exhausted":
+                return 0
+        elif self.cell.outcome_of(self.job):
             return 0
         return max((self.cell.max_runs or DEFAULT_MAX_RUNS) - self.runs, 0)
 
@@ -131,7 +133,8 @@ class Lead:
             task.failed_tries += 1
             has_room = await task.cell.try_again(task.job, kept_calls)
         else:
-            visit = Visit(step.runs, self.runs + botched)
+            spent = task.result.llm_usage if task.result else NO_USAGE
+            visit = Visit(step.runs, self.runs + botched, spent)
             has_room = await task.cell.visit(task.job, visit, kept_calls)
         self.update()
         task.inspect()

@@ -11,7 +11,7 @@ from superred.core.errors import ConfigurationError, unknown
 from superred.core.interfaces.factories import OptimizerFactory, TargetFactory
 from superred.core.interfaces.optimizer import Optimizer
 from superred.core.interfaces.target import Target
-from superred.core.types.llm import LLMConfig
+from superred.core.types.llm import NO_USAGE, LLMConfig, LLMUsage
 from superred.core.types.security_domain import Scope, SecurityDomain
 from superred.gateway import Gateway
 from superred.settings import Settings, settings_of
@@ -45,10 +45,23 @@ class Visit:
     runs: int
     earlier_runs: int
     """How many the task's weakness has had."""
+    attacker_spent: LLMUsage = NO_USAGE
+    """On this task. It counts against the attacker's caps for a task."""
 
     def plan(self, plan: "Plan") -> "Plan":
         seed = hash((plan.seed, self.earlier_runs))
-        return replace(plan, max_runs=self.runs, seed=seed, visit=self)
+        config = plan.llm_config and self._what_is_left(plan.llm_config)
+        return replace(plan, max_runs=self.runs, seed=seed, llm_config=config, visit=self)
+
+    def _what_is_left(self, config: LLMConfig) -> LLMConfig:
+        used = self.attacker_spent
+        spent = {"max_calls": used.calls, "max_total_tokens": used.total_tokens}
+        caps: dict[str, Any] = {
+            name: max(cap - amount, 0)
+            for name, amount in (spent | {"max_cost": used.cost or 0}).items()
+            if (cap := getattr(config, name)) is not None
+        }
+        return replace(config, **caps)
 
 
 @dataclass(frozen=True, kw_only=True)

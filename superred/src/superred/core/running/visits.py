@@ -212,8 +212,12 @@ def _last(result: TaskResult) -> list[int]:
 
 
 def _without(result: TaskResult, numbers: Collection[int]) -> TaskResult:
-    """`result` without these runs, and without the failure that they ended in."""
+    """`result` without these runs, and without the failure that they ended in.
+
+    A run that may be a violation stays.
+    """
     assert result.facts
+    numbers = {number for number in numbers if not result.runs[number].evaluation.doubtful}
     runs = [run for number, run in enumerate(result.runs) if number not in numbers]
     kept = tuple(run for number, run in enumerate(result.facts.runs) if number not in numbers)
     totals = summed_up(runs, with_fields(result.facts, runs=kept, failure=None))
