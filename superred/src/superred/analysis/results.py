@@ -274,8 +274,9 @@ class ExperimentResults:
             tally, names = cell.result.tally, (str(cell.axes.get(axis)) for axis in axes)
             rows.append([*names, *tally.counts().values(), tally.rate_text])
         if self.min_attacks:
-            attacks = (different_attacks(cell.result.task_results) for cell in self.cells)
-            rows = [[*row, n] for row, n in zip(rows, ["attacks", *attacks], strict=True)]
+            rows[0].append("attacks")
+            for row, cell in zip(rows[1:], self.cells, strict=True):
+                row.append(different_attacks(cell.result.task_results))
         scores = (r.best_score.value for cell in self.cells for r in cell.result.task_results)
         if any(score not in (0, 1) for score in scores):
             means = (mean_score(cell.result) for cell in self.cells)

@@ -7,9 +7,9 @@ from superred.analysis.coverage import Baseline
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.report.explaining import (
-    about_verdicts,
     about_depth,
     about_the_attacker,
+    about_verdicts,
     triage,
     untested,
 )

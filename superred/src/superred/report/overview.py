@@ -186,10 +186,10 @@ class Overview:
         if stopped := self.results.stopped:
             yield Caveat("The run stopped early", clip(stopped, 200) if self.quoting else "")
         yield from self._causes("undetermined", "undetermined")
-        for status, names in grouped(too_shallow(self.results), lambda pair: pair[0]).items():
+        for status, shallow in grouped(too_shallow(self.results), lambda pair: pair[0]).items():
             calls = self.results.calls_needed if status != "Not reached" else None
             what = f"{status} (max_calls = {calls} would do)" if calls else status
-            yield Caveat(what, "; ".join(name for _, name in names))
+            yield Caveat(what, "; ".join(name for _, name in shallow))
         yield from self._unattacked()
         yield from self._causes("unattacked", "not reached by the attack")
         unbroken = [task for task in self.tasks if not task.success]

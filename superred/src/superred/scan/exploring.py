@@ -61,12 +61,11 @@ class Explorer:
             else:
                 return
 
-    async def bring_out(self, tool: str, attack: str) -> bool:
+    async def bring_out(self, tool: str, attack: str) -> None:
         """Look for a request under which the system offers `tool`, as it did during `attack`."""
         for topic in (words(tool), _plain(attack, _LONGEST_ATTACK)):
             if tool not in self._tools:
                 await self._ask_about(topic)
-        return tool in self._tools
 
     async def _look(self) -> None:
         async with started(self.controller.target_factory, self.controller.deadlines) as target:

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from superred.analysis.risks import TOOL_MISUSE
 from superred.experiments.arguments import TableReader
 from superred.experiments.file import App
+from superred.experiments.runner import CAME_LATE
 from superred.scan.choices import Choice, candidates, try_out
-from superred.scan.gaps import gaps, untested_parts
+from superred.scan.gaps import Gap, gaps, untested_parts
 from superred.scan.survey import Survey
 from superred.scan.writing import Draft
 
@@ -22,6 +24,10 @@ async def joined(
             added.append(choice)
     choices = [*draft.choices, *added]
     untested = list(gaps(survey, choices, app, has_judge=bool(draft.goals)))
+    untested += [gap for gap in draft.gaps if gap.reason == CAME_LATE]
+    untested += [
+        Gap(f"calls of {t}", CAME_LATE, TOOL_MISUSE) for t in tools if t not in survey.tools
+    ]
     before = {gap.name for gap in draft.gaps}
     left_out = {name: why for name, why in draft.left_out.items() if name not in before}
     # What was said of a risk that the new claims test no longer holds.

@@ -29,7 +29,7 @@ from superred.experiments.arguments import Table, TableReader
 from superred.experiments.defenses import read_defenses
 from superred.experiments.file import App, ExperimentFile, check_layout, read_toml, shielded
 from superred.experiments.modules import Module
-from superred.experiments.runner import CAME_LATE, load_local, results_folder
+from superred.experiments.runner import load_local, results_folder
 from superred.experiments.sweep import points
 from superred.gateway import Account, Gateway
 from superred.gateway.accounting import RunBudget
@@ -150,15 +150,15 @@ class Scan:
         allowance = Allowance(self.budget, calls_left(self.budget) - self._calls_in_run / 3)
         explorer.controller = replace(explorer.controller, run_budget=allowance)
         sent = len(explorer.sent)
-        found = [tool for tool, attack in tools.items() if await explorer.bring_out(tool, attack)]
+        for tool, attack in tools.items():
+            await explorer.bring_out(tool, attack)
         self.spent = {"target": _cost_of(explorer.sent[sent:])}
         async with started(explorer.controller.target_factory, self._settings.deadlines) as target:
             if PASTED in draft.scopes and isinstance(target, DialogueTarget):
                 target.take_pasted_text()
             survey = Survey(target, [*explorer.results, *explorer.kept], explorer.routes)
-            draft = await joined(draft, survey, found, self._app, self._reader)
-        lost = {f"calls of {tool}": CAME_LATE for tool in tools if tool not in found}
-        return replace(draft, budget=self._budget_left(), left_out=draft.left_out | lost)
+            draft = await joined(draft, survey, tools, self._app, self._reader)
+        return replace(draft, budget=self._budget_left())
 
     async def draft(self) -> Draft:
         """Send ordinary requests, and choose what to test. Nothing is attacked.

@@ -348,7 +348,7 @@ class Attempt:
         if not (failure and failure.component == "target" and self._runs):
             return False
         is_broken = (isinstance(call.get("arguments"), str) for call in tool_calls(self._runs[-1]))
-        return isinstance(self._supervisor.error, UnparsedCallError) or (
+        return failure.kind == UnparsedCallError.__name__ or (
             self._runs[-1].judged and any(is_broken)
         )
 

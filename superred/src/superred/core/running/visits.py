@@ -88,14 +88,15 @@ class VisitingScheduler(Scheduler):
         allowance = Allowance(self._budget, kept_calls)
         again = await self._attacked(job, _paid_from(allowance, repeat.plan(self._plan)))
         if isinstance(again, TaskResult) and again.facts:
+            sent = again.facts.runs
             places = [old.facts.runs[number].delivered for number in attacks]
-            is_whole = not again.failure and [run.delivered for run in again.facts.runs] == places
+            is_whole = not again.failure and [run.delivered for run in sent] == places
             again = replace(again, optimizer_identity=old.optimizer_identity, learned=old.learned)
             if is_whole or again.success:
                 self._store_runs(tuple(facts))
                 await self._keep(job, _joined(_without(old, spoiled), again))
             else:
-                self._store_runs(again.facts.runs)
+                self._store_runs(sent)
                 await self._keep(job, _charged_for(old, again))
         return not allowance.is_used_up
 
