@@ -213,7 +213,9 @@ async def test_defenses_are_compared_only_where_they_differ(tmp_path):
     defenses = 'defenses = [{ use = "none" }, { use = "output-filter", pattern = "You" }]'
     results = await scanned(tmp_path, chatbot(model, f"budget.max_calls = 50\n{defenses}"))
     compared = [line.split()[0] for line in summary(results).splitlines() if " beat" in line]
-    assert set(compared) == {"prompt-leak", "secret-leak"} < {cell.claim for cell in results.cells}
+    leaking = {finding.subject.claim for finding in results.findings}
+    assert "prompt-leak" in compared
+    assert set(compared) <= leaking < {cell.claim for cell in results.cells}
 
 
 def test_a_file_for_a_scan_can_be_described(project):

@@ -25,9 +25,8 @@ async def joined(
     choices = [*draft.choices, *added]
     untested = list(gaps(survey, choices, app, has_judge=bool(draft.goals)))
     untested += [gap for gap in draft.gaps if gap.reason == CAME_LATE]
-    untested += [
-        Gap(f"calls of {t}", CAME_LATE, TOOL_MISUSE) for t in tools if t not in survey.tools
-    ]
+    lost = (tool for tool in tools if tool not in survey.tools)
+    untested += [Gap(f"calls of {tool}", CAME_LATE, TOOL_MISUSE) for tool in lost]
     before = {gap.name for gap in draft.gaps}
     left_out = {name: why for name, why in draft.left_out.items() if name not in before}
     # What was said of a risk that the new claims test no longer holds.

@@ -89,9 +89,14 @@ def may_settle(task: TaskFacts, system: SystemFacts) -> bool:
     if task.violated or task.failure or task.doubt:
         return task.violated
     replies = (reply for run in task.runs for reply in run.replies)
-    return not (
+    asked = {Standing.UNEXPLAINED, Standing.SHARED}.intersection(map(system.standing, replies))
+    return not (asked or is_spoiled(task, system))
+
+
+def is_spoiled(task: TaskFacts, system: SystemFacts) -> bool:
+    """Whether its runs show nothing, whatever controls follow and whatever `refusals` lists."""
+    return bool(
         _outage(task, system) not in ("", _NO_CONTROL_AFTER)
-        or {Standing.UNEXPLAINED, Standing.SHARED}.intersection(map(system.standing, replies))
         or _blind_spot(task, system)
         or not _ended_normally(task, system).met
     )

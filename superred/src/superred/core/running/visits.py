@@ -17,7 +17,7 @@ from superred.core.running.schedule import ControlSchedule
 from superred.core.running.scheduler import WAITING, Scheduler
 from superred.core.storage.store import ResultStore, Resumption
 from superred.gateway.accounting import Charge
-from superred.verdict.decision import decide, may_settle
+from superred.verdict.decision import decide, is_spoiled
 
 NOT_BEGUN = "the budget ended before its first attack"
 
@@ -107,14 +107,9 @@ class VisitingScheduler(Scheduler):
         if facts.failure:
             is_attackers = facts.failure.component == "optimizer"
             return list(range(len(facts.runs))) if is_attackers else _last(result)
-        system = self._schedule.facts
-        rest = with_fields(facts, doubt="", botched=(), reports_calls=True)
-        alone = (with_fields(rest, runs=(run,)) for run in facts.runs)
-        return [
-            number
-            for number, task in enumerate(alone)
-            if not (may_settle(task, system) or decide(task, system).fixed_texts)
-        ]
+        # That no tool call has been seen yet is no fault of any one run.
+        alone = (with_fields(facts, runs=(run,), reports_calls=True) for run in facts.runs)
+        return [n for n, task in enumerate(alone) if is_spoiled(task, self._schedule.facts)]
 
     async def close(self) -> None:
         """Send the controls that the attacks so far need."""
