@@ -17,13 +17,13 @@ from superred.cluster.coordinator import Coordinator
 from superred.cluster.worker import Delivery, Order, Worker
 from superred.core.errors import ConfigurationError
 from superred.core.results.job import Job, not_run, position
-from superred.core.results.outcomes import Outcome
+from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.tasks import fingerprint
 from superred.core.running.plan import Plan
 from superred.core.running.scheduler import Executor
 from superred.core.storage.records import decode_outcome
 from superred.experiments.experiment import Experiment
-from superred.gateway.accounting import RunBudget
+from superred.gateway.accounting import Charge, RunBudget
 from superred.kit import planting
 
 _ANY_NUMBER_OF_CALLS = 1_000_000  # The scheduler already limits how many calls run at once.
@@ -95,6 +95,11 @@ class Cluster:
             self._isolated = self._isolated or self._start_worker(cpus=0)
             return await self._ask(self._isolated, order)
 
+    def count(self, charged: Charge) -> None:
+        """Show the driver what is left. The coordinator keeps the cap, and the note on disk."""
+        budget = self._experiment.budget
+        budget.spent = budget.spent.plus(charged)
+
     def interrupt(self, reason: str) -> None:
         if not self._interrupted:
             self._interrupted = reason
@@ -156,7 +161,10 @@ class _RemoteAttempt:
             raise ConfigurationError(f"on a Ray worker: {delivery.refusal}")
         if delivery.stopped:
             self.budget.stop(delivery.stopped)
-        return replace(decode_outcome(json.loads(delivery.record)), task=self.job.task)
+        outcome = replace(decode_outcome(json.loads(delivery.record)), task=self.job.task)
+        if isinstance(outcome, TaskResult):
+            self.cluster.count(outcome.charged)
+        return outcome
 
     def interrupt(self, reason: str) -> None:
         self.reason = reason

@@ -168,7 +168,7 @@ class Lead:
         if going:
             task = min(going, key=lambda each: each.runs / (1 + _progress(each.result)))
             missing = min_attacks - self.attacks
-            runs = missing if missing > 0 else max(_FIRST_VISIT, task.runs // 4)
+            runs = missing if missing > 0 else max(_FIRST_VISIT, task.runs // 8)
             yield from (Step(task, n) for n in dict.fromkeys([min(runs, task.runs_left), 1]))
 
 

@@ -33,7 +33,7 @@ from superred.redaction import keep_named_secrets, redact
 from superred.settings.reading import ignoring_state
 from superred.threads import unbounded_default_executor
 from superred.verdict.decision import decide, is_final, may_settle, to_repeat
-from superred.verdict.facts import RunFacts
+from superred.verdict.facts import RunFacts, TaskFacts
 from superred.verdict.verdicts import Decision, Failure, Verdict
 
 # Workers that all start at once stay in step, and the model then idles while they all compute.
@@ -125,7 +125,7 @@ class Scheduler:
         for outcome in resumption.outcomes:
             if not isinstance(outcome, TaskResult) or outcome.success:
                 self._report(outcome)
-            elif outcome.facts and may_settle(outcome.facts, self._schedule.facts):
+            elif outcome.facts and self._may_keep(outcome.facts):
                 self._wait(outcome)
             elif outcome.facts or outcome.verdict is Verdict.UNDETERMINED:
                 redone.append(outcome)
@@ -133,6 +133,9 @@ class Scheduler:
                 self._report(outcome)
         store.resume(resumption, redone)
         self._resumption = None
+
+    def _may_keep(self, stored: TaskFacts) -> bool:
+        return may_settle(stored, self._schedule.facts)
 
     async def __aexit__(self, *_: object) -> None:
         self._resources.close()

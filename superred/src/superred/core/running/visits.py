@@ -15,9 +15,10 @@ from superred.core.running.plan import Plan, Visit
 from superred.core.running.repeats import Repeat, injections_in, most_repeats
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.scheduler import WAITING, Scheduler
-from superred.core.storage.store import ResultStore, Resumption
+from superred.core.storage.store import ResultStore
 from superred.gateway.accounting import Charge
 from superred.verdict.decision import decide, is_spoiled
+from superred.verdict.facts import TaskFacts
 
 NOT_BEGUN = "the budget ended before its first attack"
 
@@ -139,20 +140,9 @@ class VisitingScheduler(Scheduler):
     async def _changes_since(self, store: ResultStore) -> list[str]:
         return [] if self.target_has_grown else await super()._changes_since(store)
 
-    def _take_up(self, store: ResultStore, resumption: Resumption) -> None:
-        """Keep undetermined tasks too, since only their spoiled runs need to be sent again."""
-        self._schedule.resume()
-        self._budget.settle(Charge(), resumption.charged)
-        self._controls, redone = resumption.controls, []
-        for outcome in resumption.outcomes:
-            if not isinstance(outcome, TaskResult) or outcome.success:
-                self._report(outcome)
-            elif outcome.facts:
-                self._wait(outcome)
-            else:
-                redone.append(outcome)
-        store.resume(resumption, redone)
-        self._resumption = None
+    def _may_keep(self, stored: TaskFacts) -> bool:
+        """Even an undetermined task, since only its spoiled runs need to be sent again."""
+        return True
 
     async def _keep(self, job: Job, outcome: Outcome | None) -> None:
         if outcome is None:
