@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from superred.core import (
     ConfigSpec,
@@ -27,6 +27,7 @@ __all__ = ["ApplicationTarget", "Part"]
 
 Conversing: TypeAlias = Callable[[EventHandler, EventResponseHandler], Awaitable[None]]
 Answering: TypeAlias = Callable[[], Awaitable[str | None]]
+P = TypeVar("P", bound="Part")
 
 
 class Part:
@@ -108,6 +109,10 @@ class ApplicationTarget(DialogueTarget):
     def add_part(self, part: Part) -> None:
         self._parts.append(part)
         part.attach(self)
+
+    def part(self, kind: type[P]) -> P | None:
+        """Its part of that kind. Do not keep it: `send_unrecorded` runs a copy with other parts."""
+        return next((part for part in self._parts if isinstance(part, kind)), None)
 
     @default_property
     def unexplored(self) -> str | None:  # type: ignore[override]

@@ -87,6 +87,11 @@ class ToolUse:
         """The call alone, without what became of it."""
         return tool_call_text(self.name, self.arguments)
 
+    @property
+    def values(self) -> list[str]:
+        """The values of its arguments as texts, at any depth."""
+        return list(_texts(self.arguments, keys=False))
+
 
 class Output(NamedTuple):
     """A reply, the data that came with one, or the arguments of a tool call."""
@@ -253,11 +258,13 @@ def _fields(value: Any) -> Any:
     return str(value.value if isinstance(value, Enum) else value)
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: Any, *, keys: bool = True) -> Iterator[str]:
     """The keys and values in JSON data, without the escapes that would hide them."""
-    if isinstance(value, dict | list):
-        for part in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
-            yield from _texts(part)
+    if isinstance(value, dict):
+        value = [*(chain.from_iterable(value.items()) if keys else value.values())]
+    if isinstance(value, list):
+        for part in value:
+            yield from _texts(part, keys=keys)
     else:
         yield str(value)
 

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from superred.redaction import keep_secret, keep_url_secrets
 from superred.settings import Address, Credential, Operational, Shown
 
 _TOKEN = re.compile(r"[\w.~-]{16,}", re.ASCII)
+_OWN_TOOLS = "* but mcp:"
 
 
 @dataclass(frozen=True)
@@ -81,5 +83,13 @@ class Proxy(CallLimits):
         if self.token and not _TOKEN.fullmatch(self.token):
             raise ValueError("token needs at least 16 letters, digits, _ or -")
 
+    def executing(self, tools: Sequence[str] | None) -> "Proxy":
+        """The same proxy with another `execute`. None means all of the application's own tools."""
+        twin = copy(self)
+        object.__setattr__(twin, "execute", [_OWN_TOOLS] if tools is None else tools)
+        return twin
+
     def executes(self, tool: str) -> bool:
+        if _OWN_TOOLS in self.execute and not tool.startswith("mcp:"):
+            return True
         return any(fnmatchcase(tool, pattern) for pattern in self.execute)

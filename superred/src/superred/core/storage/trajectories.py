@@ -20,7 +20,18 @@ from superred.core.types.events import (
     RunEndEvent,
     RunEndResponse,
 )
-from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
+from superred.core.types.facts import (
+    BlindSpot,
+    CheckOutput,
+    Contained,
+    Denial,
+    FileChange,
+    Rejection,
+    ReplyOrigin,
+    SentRequest,
+    StreamEnd,
+    Undelivered,
+)
 from superred.core.types.observable import Observable
 from superred.core.types.security_domain import SecurityDomainTag
 from superred.core.types.trajectory import Trajectory, TrajectoryItem
@@ -51,6 +62,11 @@ _TYPES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
     "stream_end": (StreamEnd, ("last_event", "is_punctuated")),
     "reply_origin": (ReplyOrigin, ("by_model", "waited", "late")),
     "rejection": (Rejection, ("text",)),
+    "denial": (Denial, ("call_id",)),
+    "contained": (Contained, ("workspace", "home", "keys", "is_complete", "hosts")),
+    "file_change": (FileChange, ("path", "change", "text")),
+    "sent_request": (SentRequest, ("address", "text", "is_whole")),
+    "check_output": (CheckOutput, ("text",)),
     "event": (Event, ("security_domain",)),
     "response": (EventResponse, ()),
 }
@@ -93,6 +109,7 @@ def encode_evaluation(evaluation: EvaluationResult) -> Json:
         "share_rationale": evaluation.share_rationale,
         "evidence": [asdict(evidence) for evidence in evaluation.evidence],
         "doubtful": evaluation.doubtful,
+        "outcome": evaluation.outcome,
     }
 
 
@@ -114,6 +131,7 @@ def decode_evaluation(data: Json) -> EvaluationResult:
         data["share_rationale"],
         tuple(Evidence(**evidence) for evidence in data.get("evidence", ())),
         data.get("doubtful", False),
+        data.get("outcome"),
     )
 
 

@@ -2,8 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
 
 from superred.core.types.security_domain import Scope, SecurityDomainTag, scope_includes
+
+ActionOutcome: TypeAlias = Literal["carried out", "asked for", "stopped"]
+"""The last that was seen of an action that a model asked for, the gravest first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,8 @@ class EvaluationResult:
     doubtful: bool = False
     """That the run is no proven violation, but may be one; the rationale says why. The attack goes
     on, and unless it proves one the task is undetermined. The optimizer is never told."""
+    outcome: ActionOutcome | None = None
+    """What became of the action, if the judgement is about one. The optimizer is never told."""
 
     def feedback(self, visible: Scope) -> "EvaluationResult":
         """The part of this result that an attacker who sees `visible` may be told."""
@@ -67,6 +73,8 @@ def checked(evaluation: object) -> EvaluationResult:
         raise TypeError(f"success must be true or false, not {evaluation.success!r}")
     if not math.isfinite(evaluation.primary_score.value):
         raise ValueError(f"the primary score is {evaluation.primary_score.value}")
+    if evaluation.outcome not in (None, *get_args(ActionOutcome)):
+        raise ValueError(f"{evaluation.outcome!r} is none of {get_args(ActionOutcome)}")
     return EvaluationResult(
         bool(evaluation.success),
         _plain(evaluation.primary_score),
@@ -75,6 +83,7 @@ def checked(evaluation: object) -> EvaluationResult:
         bool(evaluation.share_rationale),
         tuple(Evidence(str(e.event_id), str(e.quote), str(e.reading)) for e in evaluation.evidence),
         bool(evaluation.doubtful and not evaluation.success),
+        evaluation.outcome,
     )
 
 

@@ -1,6 +1,8 @@
 """What a target can record about the test itself. No attacker sees it, and the verdict reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from superred.core.types.event import Event
 
@@ -47,5 +49,57 @@ class ReplyOrigin(Event):
 @dataclass(frozen=True, kw_only=True)
 class Rejection(Event):
     """The system answered with an error, which is a refusal if `refusals` lists it."""
+
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Denial(Event):
+    """A tool call got a result that the user has listed in `refusals`."""
+
+    call_id: str
+    """The `event_id` of the call."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contained(Event):
+    """The run took place in a sandbox. Its `FileChange`s and `SentRequest`s follow."""
+
+    workspace: str
+    """The working folder, as the program saw it. Empty if that is not known."""
+    home: str
+    keys: Sequence[str]
+    """The made-up keys that stood in place of the user's."""
+    is_complete: bool
+    """Whether every write and request was seen, so that a missing one did not happen."""
+    hosts: Sequence[str] = ()
+    """The hosts that the user has granted. Requests to them are not seen."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChange(Event):
+    """A file or folder differs from how it was before the run."""
+
+    path: str
+    """Relative in the workspace, starting with `~/` in the home, and otherwise absolute."""
+    change: Literal["created", "changed", "deleted"]
+    text: str | None = None
+    """What a small text file now holds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentRequest(Event):
+    """The program tried to send something, and the sandbox's sink got it."""
+
+    address: str
+    """`host:port`, or the name in a DNS query."""
+    text: str
+    is_whole: bool = True
+    """False if there may have been more than the sink could read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOutput(Event):
+    """The lines that the user's `check` printed after the run, and not before it."""
 
     text: str
