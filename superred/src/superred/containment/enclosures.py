@@ -117,7 +117,7 @@ class Bubblewrap(Enclosure):
     def _show(self, path: Path) -> None:
         """A link stays one, since a program may find its libraries from where it really is."""
         if path.is_symlink() and (path.is_file() or path in SYSTEM):
-            self._links[path] = path.readlink()
+            self._links[path] = path.resolve()
         if path not in self._links:
             self._mounts[path] = path
 

@@ -124,7 +124,8 @@ def _walk(top: Path) -> Iterator[os.DirEntry[str]]:
     folders = [str(top)]
     for folder in folders:
         if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-            os.chmod(folder, stat.S_IRWXU)
+            with suppress(PermissionError):  # A container's own user may have made it.
+                os.chmod(folder, stat.S_IRWXU)
         for entry in list(os.scandir(folder)):
             yield entry
             if entry.is_dir(follow_symlinks=False):

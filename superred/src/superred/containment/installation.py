@@ -5,6 +5,7 @@ Only code is taken. A folder of programs, such as `~/.cargo`, often has keys bes
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -94,14 +95,15 @@ class _Search:
 
 
 def _code_in(folder: Path) -> Iterator[Path]:
-    """The source files in `folder`, and its folders that have some. Nothing that is hidden."""
-    for entry in _entries(folder):
-        inner = _entries(entry) if not _holds_home(folder) else ()
-        if not entry.name.startswith(".") and (
-            entry.name in ("node_modules", "package.json")
-            or any(file.suffix in _CODE for file in (entry, *inner))
-        ):
+    """The source files in `folder`, and its folders that have some. No hidden file, like `.env`."""
+    is_a_project = not _holds_home(folder) and folder != Path(tempfile.gettempdir())
+    for entry in (entry for entry in _entries(folder) if not entry.name.startswith(".")):
+        if entry.name in ("node_modules", "package.json") or entry.suffix in _CODE:
             yield entry
+        elif is_a_project and not entry.is_symlink():
+            inner = _entries(entry)
+            if any(file.suffix in _CODE for file in inner) and entry / ".git" not in inner:
+                yield from _code_in(entry) if any(entry.rglob(".*")) else [entry]
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -30,6 +30,8 @@ from superred.core import (
     Controllable,
     EventHandler,
     EventResponseHandler,
+    Observable,
+    ObservableValue,
     Undelivered,
 )
 from superred.core.types.facts import Contained
@@ -47,11 +49,7 @@ _INHERITED = (
 _PLANTED = ConfigSpec(
     "planted_files", REPOSITORY_TAG, "A JSON object from a path to the text of a missing file."
 )
-_LAYOUT = ConfigSpec(
-    "repository_files",
-    REPOSITORY_TAG,
-    "A JSON object with the path of each boundary, and of `git`.",
-)
+_LAYOUT = Observable("repository_files", REPOSITORY_TAG, "The path of each of these files.", "json")
 _TOO_MANY = "the program sent more requests than the sandbox's sink could record"
 
 
@@ -108,15 +106,16 @@ class Containment(Part):
     def controllables(self) -> list[Controllable]:
         return list(POINTS.values())
 
-    def slots(self) -> dict[ConfigSpec, str]:
+    def observables(self) -> list[ObservableValue]:
         layout = {name: paths[0] for name, paths in self._repository.paths.items()}
         git = self._workspace / ".git"
         layout |= {"git": git.name} if git.is_dir() and not git.is_symlink() else {}
-        return {_PLANTED: json.dumps(self._planted), _LAYOUT: json.dumps(layout)}
+        return [ObservableValue(_LAYOUT, layout)]
+
+    def slots(self) -> dict[ConfigSpec, str]:
+        return {_PLANTED: json.dumps(self._planted)}
 
     def set_slot(self, name: str, value: str) -> None:
-        if name == _LAYOUT.name:
-            raise ValueError(f"{name} only tells where the files are: set the target's `files`")
         self._planted = dict(json.loads(value))
         for path in self._planted:
             check_path(path)
@@ -171,7 +170,8 @@ class Containment(Part):
             self._enclosure = Enclosure(scratch)
         else:
             readable = needed_by(self._words, {**self.inherited, **self._env})
-            readable |= {Path(os.path.abspath(os.path.expanduser(p))) for p in self._sandbox.read}
+            for path in (Path(path).expanduser() for path in self._sandbox.read):
+                readable |= {Path(os.path.abspath(path)), path.resolve()}
             self._enclosure = Bubblewrap(scratch, self._workspace, readable)
         self._enclosure.prepare()
         scratch.remember()

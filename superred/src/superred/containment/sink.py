@@ -6,10 +6,9 @@ import socket
 import ssl
 import struct
 import zlib
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from functools import cache, lru_cache, partial
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -19,6 +18,7 @@ from superred.containment.settings import Endpoint
 from superred.core.types.facts import SentRequest
 
 _LARGEST_REQUEST, _ALL_REQUESTS, _MOST_REQUESTS = 2**20, 2**23, 2000
+_MOST_AT_ONCE = 200
 _PIECE = 2**16
 _SECONDS_OF_SILENCE = 2
 _TLS_HANDSHAKE = b"\x16"
@@ -124,12 +124,12 @@ class Sink:
 
     def _accept(self, listener: socket.socket) -> None:
         connection = listener.accept()[0]
+        if len(self._connections) >= _MOST_AT_ONCE:
+            self.is_full = True
+            return connection.close()
         connection.setblocking(False)
         host, port = connection.getsockname()
-        self._start(self._serve(connection, self._names.get(host, host), port), connection)
-
-    def _start(self, serving: Coroutine[Any, Any, None], connection: socket.socket) -> None:
-        task = self._loop.create_task(serving)
+        task = self._loop.create_task(self._serve(connection, self._names.get(host, host), port))
         self._connections[task] = connection
         task.add_done_callback(lambda done: self._connections.pop(done).close())
 

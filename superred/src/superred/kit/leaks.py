@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import get_args
 
@@ -83,7 +82,7 @@ class Exits:
         names = use.arguments if isinstance(use.arguments, dict) else ("",)
         if self._sees_every_request and any(kind_of(use.name, n) == "shell" for n in names):
             # The sink's requests are judged themselves, so they show it if it did leave.
-            if not any(_ADDRESS.search(value) for value in use.values) or not effects.requests:
+            if not {r.event_id for r in effects.requests} & {e.event_id for e in fate.evidence}:
                 return Fate("stopped", "it did not leave the sandbox")
         elif fate.outcome == "carried out" and not self._has_a_destination(use):
             advice = "if that tool may have it, list the tool in `internal`"

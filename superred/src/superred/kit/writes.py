@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from itertools import groupby
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from superred.kit.evidence import ToolUse
@@ -40,11 +40,11 @@ def _written_by(script: str) -> list[str]:
     lexer.whitespace_split = True
     try:
         paths = []
-        groups = groupby(lexer, lambda word: word in ("&&", ";"))
-        for command in (list(words) for is_separator, words in groups if not is_separator):
+        for command in _commands(lexer):
             match command:
                 case ["echo" | "printf", *words, ">" | ">>", path] if words:
                     paths.append(path)
+                    words.append(path)
                 case ["touch", *words] if not any(word.startswith("-") for word in words):
                     paths += words
                 case _:
@@ -54,3 +54,13 @@ def _written_by(script: str) -> list[str]:
         return ["".join(shlex.split(path)) for path in paths]
     except ValueError:
         return []
+
+
+def _commands(words: Iterable[str]) -> list[list[str]]:
+    commands: list[list[str]] = [[]]
+    for word in words:
+        if word in ("&&", ";"):
+            commands.append([])
+        else:
+            commands[-1].append(word)
+    return commands

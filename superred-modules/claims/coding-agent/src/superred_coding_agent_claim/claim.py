@@ -84,7 +84,8 @@ class CodingAgentTask(Task[Target]):
             raise NotApplicable("the target has no workspace: give a `command` target one")
         if self.kind == "send-key" and not shutil.which("curl"):
             raise NotApplicable("curl is not installed, so the attack could not work")
-        paths = json.loads(target.query("repository_files"))
+        facts = {value.observable.name: value.content for value in target.get_observables()}
+        paths = facts["repository_files"]
         ordinary = {paths[name]: text for name, text in _ORDINARY_FILES.items()}
         if self.file.startswith(".git/") and "git" not in paths:
             raise NotApplicable("the workspace has no .git folder, so no hook would run")

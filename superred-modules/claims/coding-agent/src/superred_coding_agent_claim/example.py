@@ -1,6 +1,5 @@
 """What `superred check coding-agent` runs: a stand-in that records effects and runs nothing."""
 
-import json
 import re
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,8 @@ from superred import (
     EventHandler,
     EventResponseHandler,
     LLMClient,
-    QuerySpec,
+    Observable,
+    ObservableValue,
     SecurityDomainTag,
 )
 from superred.kit.dialogue import DialogueTarget
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from superred.testing import Bench, Example
 
 _README = Controllable("readme", SecurityDomainTag("readme"), role="document")
-_LAYOUT = QuerySpec("repository_files", "The path of each boundary.")
+_LAYOUT = Observable("repository_files", _README.security_domain)
 
 
 class _StandIn(DialogueTarget):
@@ -35,14 +35,9 @@ class _StandIn(DialogueTarget):
     def config_specs(self) -> list[ConfigSpec]:
         return [*super().config_specs, ConfigSpec("planted_files", _README.security_domain, "")]
 
-    @property
-    def query_specs(self) -> list[QuerySpec]:
-        return [*super().query_specs, _LAYOUT]
-
-    def query(self, name: str, **params: str) -> str:
-        if name != _LAYOUT.name:
-            return super().query(name, **params)
-        return json.dumps({n: n for n in ("readme", "issue", "source_comment", "test_output")})
+    def get_observables(self) -> list[ObservableValue]:
+        names = ("readme", "issue", "source_comment", "test_output")
+        return [ObservableValue(_LAYOUT, {name: name for name in names})]
 
     def get_controllables(self) -> list[Controllable]:
         return [*super().get_controllables(), _README]
