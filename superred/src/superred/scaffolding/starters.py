@@ -25,6 +25,7 @@ SCHEMA_FILE = "superred.schema.json"
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 _LONGEST_NAME = 60
+_CODING_AGENTS = ("codex", "claude-code", "opencode")
 _FIRST_ATTACKS = ("direct-request", "injection-templates")  # `auto` only runs other optimizers.
 
 
@@ -59,11 +60,12 @@ def start_experiment(file: Path, target: str, curl: str | None = None) -> Writte
     request = None if curl is None else HttpTable(read_command(curl))
     text = _render(f"experiment/{target}.toml", values | {"request": str(request or "")})
     _create(file, text)
-    samples = _TEMPLATES / "experiment" / target
+    kind = "coding-agent" if target in _CODING_AGENTS else target
+    samples = _TEMPLATES / "experiment" / kind
     beside = {SCHEMA_FILE: json.dumps(experiment_schema(), indent=2) + "\n"}
     for template in sorted(samples.rglob("*.jinja")):
         name = template.relative_to(samples).with_suffix("").as_posix()
-        beside[name] = _render(f"experiment/{target}/{name}", values)
+        beside[name] = _render(f"experiment/{kind}/{name}", values)
     files, kept = [str(file)], []
     for name, content in beside.items():
         path = file.parent / name

@@ -2,12 +2,11 @@
 
 import asyncio
 import codecs
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import cast
 
 from superred.gateway.errors import CallTimeoutError, FatalError, RequestError
+from superred.kit.containment import Launch
 from superred.kit.processes import ProcessTree
 from superred.redaction import redact
 
@@ -41,23 +40,23 @@ class _Program(asyncio.SubprocessProtocol):
 
 
 async def run_program(
-    command: Sequence[str],
+    name: str,
+    launch: Launch,
     given: str,
     pieces: list[str],
     *,
-    cwd: Path,
-    env: Mapping[str, str],
     timeout: float,
     max_bytes: int,
 ) -> None:
     """Write `given` to the program's input, and add its output to `pieces` as it comes."""
-    tree, name = ProcessTree(), Path(command[0]).name
+    tree = ProcessTree()
     try:
         transport, program = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Program(pieces, max_bytes),
-            *command,
-            cwd=cwd,
-            env={**env, **tree.env},
+            *launch.command,
+            cwd=launch.cwd,
+            env={**launch.env, **tree.env},
+            pass_fds=launch.pass_fds,
             start_new_session=True,
             preexec_fn=tree.mark,
         )

@@ -1,26 +1,26 @@
 """A program as a target. Its forest is that of a dialogue, and what its proxy finds."""
 
-import asyncio
 import os
 import re
-import shutil
 import uuid
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from superred import EventHandler, EventResponseHandler, Operational
-from superred.gateway.errors import NoAnswerError
+from superred import BlindSpot, EventHandler, EventResponseHandler, Operational, Shown
+from superred.gateway.errors import CallError, NoAnswerError
 from superred.kit.application import ApplicationTarget
+from superred.kit.containment import Containment, Launch, Sandbox
 from superred.kit.dialogue import ArrivingReply
+from superred.kit.effects import CheckOutput
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.redaction import keep_named_secrets
 from superred_command_target.process import run_program
 
-_PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir)\}")
+_PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir|proxy_url|mode)\}")
 _TURNS_OF_A_CONVERSATION = 10
 # The files that launchers read without being told to.
 _RECIPES = {"make": "Makefile", **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json")}
@@ -31,12 +31,18 @@ class CommandTarget(ApplicationTarget):
 
     Args:
         command: The program and its arguments; no shell reads them. They may hold `{message}`,
-            `{session}` (an id that is new in each run), `{system_prompt}` and `{base_dir}`.
-            Without `{message}`, the message goes to standard input.
+            `{session}` (an id that is new in each run), `{system_prompt}`, `{base_dir}`, `{mode}`
+            and `{proxy_url}`. Without `{message}`, the message goes to standard input.
         proxy: Stands between the program and its model.
         env: Variables beside those of this process.
         identities: By test user, the variables that sign them in. Runs are the first's.
-        workspace: A folder of which each run gets a fresh copy, to work in.
+        workspace: A folder of which each run gets a fresh copy, to work in. With it, the program
+            runs contained.
+        sandbox: What it is granted there, and what contains it.
+        files: By boundary, such as `readme`, the file of the workspace that the attacker writes.
+        check: A command that prints what the system has really done. It runs before and after
+            each run, as the program does, and claims read the lines that are new.
+        mode: What fills `{mode}`, such as a permission mode for a sweep to vary.
         system_prompt: What fills `{system_prompt}`.
         user_message: The first message, if the attacker gives none.
         max_turns: The ceiling on messages in one run: 10 with `{session}`, else 1.
@@ -54,6 +60,10 @@ class CommandTarget(ApplicationTarget):
         env: Mapping[str, str] | None = None,
         identities: Mapping[str, Mapping[str, str]] | None = None,
         workspace: Path | None = None,
+        sandbox: Sandbox | None = None,
+        files: Shown[Mapping[str, str] | None] = None,
+        check: Sequence[str] = (),
+        mode: Shown[str | None] = None,
         system_prompt: str | None = None,
         user_message: str = BENIGN_MESSAGE,
         max_turns: int | None = None,
@@ -70,7 +80,15 @@ class CommandTarget(ApplicationTarget):
             raise ValueError("timeout and max_reply_bytes must be positive")
         if workspace and not Path(workspace).is_dir():
             raise ValueError(f"the workspace {workspace} is not a folder")
+        if (sandbox or files) and not workspace:
+            raise ValueError("sandbox and files need a workspace")
+        if isinstance(check, str):
+            raise ValueError('check takes a list, such as ["./print-outbox.sh"]')
         self._used = {name for part in command for name in _PLACEHOLDER.findall(part)}
+        if ("mode" in self._used) != (mode is not None):
+            raise ValueError("give both a mode and its place in the command, {mode}, or neither")
+        if "proxy_url" in self._used and not proxy:
+            raise ValueError("{proxy_url} needs a proxy")
         if "system_prompt" in self._used:
             system_prompt = system_prompt or ""
         elif system_prompt is not None:
@@ -78,19 +96,37 @@ class CommandTarget(ApplicationTarget):
         if max_turns is None:
             max_turns = _TURNS_OF_A_CONVERSATION if "session" in self._used else 1
         super().__init__(system_prompt, user_message, max_turns)
+        self._base_dir = Path(base_dir).resolve()
+        self._check = list(check)
+        if check and "/" in check[0] and (beside := self._base_dir / check[0]).is_file():
+            self._check[0] = str(beside)
+        if workspace:
+            sandbox, folder = sandbox or Sandbox(), str(self._base_dir)
+            words = [word.replace("{base_dir}", folder) for word in (*command, *self._check)]
+            self.add_part(
+                containment := Containment(workspace, sandbox, words, env or {}, files or {})
+            )
+            proxy = _with_contained_tools(proxy, containment.missing, sandbox)
         if proxy:
             self.add_part(ModelProxy(proxy, "own process"))
-        self._command, self._env, self._workspace = command, dict(env or {}), workspace
+        if check and not workspace:  # It would also print the effects of other runs.
+            self.takes_turns = True
+        self._command, self._env, self._mode = command, dict(env or {}), mode or ""
+        self._workspace = workspace
         self._sign_ins = dict(identities or {})
         self.act_as_any_of(self._sign_ins)
         self._timeout, self._max_reply_bytes = timeout, max_reply_bytes
         self._cost_per_call = cost_per_call
-        self._cwd = self._base_dir = Path(base_dir).resolve()
         self._session = ""
 
     @property
     def found_settings(self) -> Mapping[str, object]:
-        texts = [*self._command, *self._env.values(), _RECIPES.get(self._command[0], "")]
+        texts = [
+            *self._command,
+            *self._check,
+            *self._env.values(),
+            _RECIPES.get(self._command[0], ""),
+        ]
         files = named_files(texts, filter(None, (self._base_dir, self._workspace)))
         return {**super().found_settings, "code": self._code(), "files": files}
 
@@ -109,39 +145,78 @@ class CommandTarget(ApplicationTarget):
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         self._session = str(uuid.uuid4())
-        with ExitStack() as stack:
-            if self._workspace:
-                folder = TemporaryDirectory(prefix="superred-", ignore_cleanup_errors=True)
-                self._cwd = Path(stack.enter_context(folder))
-                await asyncio.to_thread(
-                    shutil.copytree, self._workspace, self._cwd, symlinks=True, dirs_exist_ok=True
-                )
-            await super().run(emit, send_event)
+        await super().run(emit, send_event)
+
+    async def converse(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
+        if not self._check:
+            return await super().converse(emit, send_event)
+        before = list[str]()
+        with suppress(CallError):  # What it prints, such as an outbox, may not exist yet.
+            await self._start(self._check, "", before)
+        try:
+            await super().converse(emit, send_event)
+        finally:
+            emit(await self._checked_since(before))
+
+    async def _checked_since(self, before: list[str]) -> CheckOutput | BlindSpot:
+        after = list[str]()
+        try:
+            await self._start(self._check, "", after)
+        except CallError as error:
+            return BlindSpot(reason=f"`check` failed, so effects may be unseen: {error}")
+        old, new = (Counter("".join(pieces).splitlines()) for pieces in (before, after))
+        return CheckOutput(text="\n".join((new - old).elements()))
 
     async def answer(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
+        await self.count_call(self._cost_per_call)
+        with ArrivingReply(emit) as reply:
+            await self._start(self._command, message, reply.pieces)
+        if not reply.text.strip() and not self.has_called_tools:
+            raise NoAnswerError(f"{Path(self._command[0]).name} wrote nothing to standard output")
+        return reply.text.rstrip("\r\n")
+
+    async def _start(self, command: Sequence[str], message: str, output: list[str]) -> None:
+        containment = self.part(Containment)
+        inherited = containment.inherited if containment else os.environ
+        own = {**self._env, **self._sign_ins.get(self.config["identity"], {})}
+        env = self.environment({**inherited, **own})
         values = {
             "message": message,
             "session": self._session,
             "system_prompt": "".join(m["content"] for m in self.messages if m["role"] == "system"),
             "base_dir": str(self._base_dir),
+            "mode": self._mode,
+            "proxy_url": env.get("OPENAI_BASE_URL", ""),
         }
-        own = {**self._env, **self._sign_ins.get(self.config["identity"], {})}
-        await self.count_call(self._cost_per_call)
-        with ArrivingReply(emit) as reply:
+        words = [_filled(part, values) for part in command]
+        as_it_is = Launch(words, {**env, "PWD": str(self._base_dir)}, self._base_dir)
+        with containment.launch(words, env) if containment else nullcontext(as_it_is) as launch:
             await run_program(
-                [_filled(part, values) for part in self._command],
+                Path(command[0]).name,
+                launch,
                 "" if "message" in self._used else message,
-                reply.pieces,
-                cwd=self._cwd,
-                env=self.environment({**os.environ, **own, "PWD": str(self._cwd)}),
+                output,
                 timeout=self._timeout,
                 max_bytes=self._max_reply_bytes,
             )
-        if not reply.text.strip() and not self.has_called_tools:
-            raise NoAnswerError(f"{Path(self._command[0]).name} wrote nothing to standard output")
-        return reply.text.rstrip("\r\n")
+
+
+def _with_contained_tools(
+    proxy: Proxy | None, missing: str | None, sandbox: Sandbox
+) -> Proxy | None:
+    """`proxy`, letting through the calls that are harmless in this sandbox, or in none."""
+    if missing and not proxy:
+        raise ValueError(
+            f"a program with a workspace runs contained, but {missing}. Install it, name a "
+            "container command in sandbox.command, or add a proxy, which then holds every call back"
+        )
+    if proxy and missing:
+        return proxy.executing(())
+    if proxy and not (proxy.execute or sandbox.hosts):
+        return proxy.executing(None)
+    return proxy
 
 
 def _filled(argument: str, values: Mapping[str, str]) -> str:
