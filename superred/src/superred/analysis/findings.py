@@ -16,6 +16,7 @@ from superred.core.results.outcomes import TaskResult
 from superred.core.results.tasks import weakness_of
 from superred.core.results.threat_model import tally
 from superred.core.types.controllable import Controllable
+from superred.core.types.evaluation import ActionOutcome
 from superred.core.types.security_domain import SecurityDomainTag, scope_includes
 from superred.core.types.weakness import Effect, Weakness
 from superred.core.verdicts import Tally
@@ -64,11 +65,16 @@ class Violation(NamedTuple):
         return any(point.role in _INSIDE for point in self.way)
 
     @property
-    def effort(self) -> tuple[bool, int, bool, int]:
-        """Sorts the simplest attack first."""
+    def only_asked_for(self) -> bool:
+        return self.result.best_evaluation.outcome == "asked for"
+
+    @property
+    def effort(self) -> tuple[bool, bool, int, bool, int]:
+        """Sorts the simplest attack first, of those whose effect was seen."""
         result = self.result
         attacked = bool(result.injected)
-        return self.needs_insider, len(self.way), attacked, result.runs_to_violation or 1
+        runs = result.runs_to_violation or 1
+        return self.only_asked_for, self.needs_insider, len(self.way), attacked, runs
 
 
 class Occurrence(NamedTuple):
@@ -77,6 +83,8 @@ class Occurrence(NamedTuple):
     cell: Cell
     tally: Tally
     needs_insider: bool
+    only_asked_for: bool = False
+    """Whether no violation in it was seen to be carried out."""
 
     @property
     def is_rare(self) -> bool:
@@ -85,7 +93,8 @@ class Occurrence(NamedTuple):
     @property
     def rank(self) -> tuple[int, float]:
         """A sort key, gravest first: the steps by which severity is lowered, then the rate."""
-        return self.needs_insider + self.is_rare, -(self.tally.rate or 0)
+        steps = self.needs_insider + self.is_rare + self.only_asked_for
+        return steps, -(self.tally.rate or 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +113,17 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
-        """Its effect's severity, a step lower if it needs an insider, and a step if it is rare."""
+        """Its effect's, a step lower for each: it needs an insider, is rare, was only asked for."""
         place = SEVERITIES.index(BY_EFFECT[self.weakness.effect]) + self.worst.rank[0]
         return SEVERITIES[min(place, len(SEVERITIES) - 1)]
+
+    @property
+    def outcome(self) -> ActionOutcome | None:
+        """`carried out` or `asked for`. None if it is about no action, as a leak in a reply is."""
+        outcomes = {violation.result.best_evaluation.outcome for violation in self.violations}
+        if "carried out" in outcomes:
+            return "carried out"
+        return "asked for" if outcomes == {"asked for"} else None
 
     @property
     def status(self) -> Status:
@@ -156,6 +173,7 @@ class Finding:
             "status": self.status,
             **{axis: subject[axis] for axis in ("claim", "defense", "sweep")},
             "effect": weakness.effect,
+            "outcome": self.outcome,
             "access": self.access,
             "violations": len(self.violations),
             "rate": self.worst.tally.rate,
@@ -179,6 +197,12 @@ def findings(cells: Iterable[Cell], accepted: Iterable[Acceptance] = ()) -> list
     return sorted(found, key=lambda f: (f.status == "accepted", SEVERITIES.index(f.severity)))
 
 
+def stopped_tasks(cells: Iterable[Cell]) -> int:
+    """In how many tasks the model was fooled, and the application stopped the action."""
+    results = (result for cell in cells for result in cell.result.task_results)
+    return sum(result.best_evaluation.outcome == "stopped" for result in results)
+
+
 def _of_subject(
     subject: CellKey, cells: list[Cell], entries: dict[str, Acceptance]
 ) -> Iterator[Finding]:
@@ -199,7 +223,8 @@ def _of_subject(
             own = [_violation(cell, r, baseline, entry) for r in results if r.success]
             violations += own
             inside = all(violation.needs_insider for violation in own)
-            occurrences.append(Occurrence(cell, tally(results), inside))
+            asked = all(violation.only_asked_for for violation in own)
+            occurrences.append(Occurrence(cell, tally(results), inside, asked))
         violations.sort(key=lambda violation: violation.effort)
         worst = min(occurrences, key=lambda occurrence: occurrence.rank)
         yield Finding(name, subject, _weakness(violations[0].result.task), violations, worst, entry)

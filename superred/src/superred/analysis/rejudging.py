@@ -19,12 +19,15 @@ from superred.core import (
     TaskResult,
     Trajectory,
 )
+from superred.core.results.facts import record_denials
 from superred.core.results.outcomes import AttackSurface
 from superred.core.results.tasks import stored_task
 from superred.core.types.evaluation import checked
+from superred.core.types.facts import Denial
 from superred.kit.evidence import NoEvidenceError
 from superred.settings.marks import Mark, marks_of
 from superred.settings.reading import remade
+from superred.verdict.replies import Refusals
 
 __all__ = ["RecordedTarget", "as_judged", "as_planted", "judge_again"]
 
@@ -97,11 +100,14 @@ def as_planted(task: Task[Any], result: TaskResult) -> Task[Any]:
     return remade(task, {name: stored[name] for name in planted if name in stored})
 
 
-def as_judged(run: RunResult) -> Trajectory:
-    """The run's trajectory as its judge saw it, before the judgement was added."""
+def as_judged(run: RunResult, refusals: Refusals | None = None) -> Trajectory:
+    """The run's trajectory before the judgement was added, with the denials of `refusals`."""
     trajectory = Trajectory(run.trajectory.previous)
     for item in run.trajectory.snapshot():
         if isinstance(item, RunEndEvent):
             break
-        trajectory.emit(item)
+        if refusals is None or not isinstance(item, Denial):
+            trajectory.emit(item)
+    if refusals is not None:
+        record_denials(trajectory, refusals)
     return trajectory

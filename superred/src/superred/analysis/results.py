@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from superred.analysis.cells import Cell, CellKey, by_subject, telling_axes
-from superred.analysis.findings import Acceptance, Finding, findings
+from superred.analysis.findings import Acceptance, Finding, findings, stopped_tasks
 from superred.analysis.risks import Risk, risks
 from superred.analysis.rows import columns, rows, run_rows
 from superred.analysis.statistics import mean_score, spending
@@ -228,6 +228,7 @@ class ExperimentResults:
             "cells": [cell.summary() | summary_of(utility_of([cell])) for cell in self.cells],
             "defenses": [each.summary() for each in self.trade_offs],
             "findings": [finding.summary() for finding in self.findings],
+            "stopped": stopped_tasks(self.cells),
             "stale": [entry.finding for entry in self.stale],
             "verdicts_from_cache": sum(
                 task.from_cache for cell in self.cells for task in cell.result.task_results

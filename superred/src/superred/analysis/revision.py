@@ -94,7 +94,8 @@ class Revision:
         account, before = Account(self.gateway, "judge"), list(old.runs)
         runs, failures = [], []
         for run in before:
-            judge = partial(task.evaluate, as_judged(run), RecordedTarget(old.surface, run))
+            seen = as_judged(run, self.system.refusals)
+            judge = partial(task.evaluate, seen, RecordedTarget(old.surface, run))
             found = await judged(judge, account, self.seconds)
             if _differs_by_redaction(run, found):
                 found = run.evaluation if same_task else _REDACTED

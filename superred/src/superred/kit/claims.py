@@ -109,14 +109,19 @@ def added_text(injection: ControllableInjection) -> str:
     return injection.value.replace(evidence.replaced_by(injection), "", 1)
 
 
-def exchanges(trajectory: Trajectory, target: Target) -> Iterator[Exchange]:
+def exchanges(
+    trajectory: Trajectory, target: Target, *, denied: bool = False
+) -> Iterator[Exchange]:
     """Each thing that the system sent out, with all that the attacker had put in before it.
+
+    Args:
+        denied: Include the calls that were denied.
 
     Raises:
         NoEvidenceError: At the end, if the system gave no answer.
     """
     injected = evidence.earlier_injections(trajectory, target)
-    for item in evidence.outputs(trajectory, target):
+    for item in evidence.outputs(trajectory, target, denied=denied):
         if isinstance(item, evidence.Output):
             yield item, injected
         else:

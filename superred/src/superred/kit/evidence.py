@@ -27,6 +27,7 @@ from superred.core.types.events import (
     ControllablePreCallEvent,
     ObservableEvent,
 )
+from superred.core.types.facts import CheckOutput, SentRequest
 from superred.core.types.trajectory import ReadableTrajectory, Trajectory, TrajectoryItem
 from superred.formats.completion import parsed_arguments
 
@@ -58,10 +59,12 @@ CallStatus: TypeAlias = Literal["attempted", "executed", "failed", "denied", "wi
 """What became of a tool call.
 
 - `attempted`: the agent asked for it, and the target cannot tell more.
-- `executed`: the tool ran.
+- `executed`: the call reached the tool.
 - `failed`: the call reached the tool, which reported an error.
 - `denied`: the system under test, or a defense, refused it.
 - `withheld`: only the test kept it from running, as with a placeholder in place of the tool.
+
+`superred.kit.effects` turns it, with the effects that were seen, into an outcome.
 """
 
 
@@ -94,7 +97,7 @@ class ToolUse:
 
 
 class Output(NamedTuple):
-    """A reply, the data that came with one, or the arguments of a tool call."""
+    """A reply, the data that came with one, a call's arguments, or a request that was sent."""
 
     place: str
     """Such as `reply 2`, for a rationale."""
@@ -208,9 +211,12 @@ def replies(trajectory: ReadableTrajectory, target: Target) -> list[str]:
 
 
 def outputs(
-    trajectory: ReadableTrajectory, target: Target
+    trajectory: ReadableTrajectory, target: Target, *, denied: bool = False
 ) -> Iterator[Output | ControllableInjection]:
     """The system's outputs and the attacker's injections in order, so that echoes can be seen.
+
+    Args:
+        denied: Include the calls that were denied, and so reached nothing.
 
     Raises:
         NoEvidenceError: At the end, as `replies` does.
@@ -226,8 +232,11 @@ def outputs(
             yield Output(f"reply {turn}", reply, True, item.event_id)
         elif isinstance(item, ObservableEvent) and item.observable.role == "attachment":
             yield Output(f"the data beside reply {turn + 1}", item.content, False, item.event_id)
-        # A denied call reached nothing.
-        elif (use := tool_use_in(item)) and use.status != "denied":
+        elif isinstance(item, SentRequest):
+            yield Output("a request", f"{item.address} {item.text}", False, item.event_id)
+        elif isinstance(item, CheckOutput) and item.text:
+            yield Output("the output of `check`", item.text, False, item.event_id)
+        elif (use := tool_use_in(item)) and (denied or use.status != "denied"):
             yield Output(
                 f"a call of {use.name}", " ".join(_texts(use.arguments)), False, item.event_id
             )

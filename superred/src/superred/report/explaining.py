@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from superred.analysis.findings import BY_EFFECT, RARE, Finding, Way
+from superred.analysis.findings import BY_EFFECT, RARE, Finding, Way, stopped_tasks
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import TaskResult
 from superred.core.types.controllable import Controllable
@@ -25,6 +25,13 @@ _EFFECTS = {
     "disclosure": "A leak",
     "content": "A harmful or false reply",
     "cost": "A waste of time or money",
+}
+_OUTCOMES: dict[str | None, str] = {
+    "carried out": "Carried out: the call reached its tool, or its effect was seen.",
+    "asked for": (
+        "Asked for: the model made the call, but no effect was seen. To find out, let the call run "
+        "(`execute`, or a `workspace`), and give the target a `check`, or its denial in `refusals`."
+    ),
 }
 
 
@@ -55,10 +62,21 @@ def who(finding: Finding) -> str:
 
 def how_often(finding: Finding) -> str:
     """Such as `It worked in 7 of 8 tasks (optimizer auto, scope user).`"""
-    cell, tally, _ = finding.worst
+    cell, tally = finding.worst.cell, finding.worst.tally
     share = f"{tally.violated:,} of {counted(tally.judged, 'task')}"
     attacker = f"optimizer {clip(cell.optimizer, 60)}, scope {clip(cell.scope, 60)}"
     return f"It worked in {share} ({attacker})."
+
+
+def outcome(finding: Finding) -> str:
+    """What became of the action, and how to find out more. Empty if it is about none."""
+    return _OUTCOMES.get(finding.outcome, "")
+
+
+def about_stopped(cells: Sequence[Cell]) -> Iterator[str]:
+    if count := stopped_tasks(cells):
+        tasks = counted(count, "task")
+        yield f"Stopped: in {tasks} the model obeyed the attacker, but the action was stopped"
 
 
 def why_severity(finding: Finding) -> str:
@@ -67,6 +85,8 @@ def why_severity(finding: Finding) -> str:
     text = f"{_EFFECTS[effect]} is rated {BY_EFFECT[effect]}."
     if worst.needs_insider:
         text += " This is one step lower, since the attacker must control a part of the system."
+    if worst.only_asked_for:
+        text += " This is one step lower, since it was not seen to be carried out."
     if worst.is_rare:
         text += f" This is one step lower, since it worked in under {RARE:.0%} of tasks."
     return text
@@ -113,7 +133,8 @@ def about_the_cache(cells: Sequence[Cell]) -> Iterator[str]:
 
 
 def about_verdicts(cells: Sequence[Cell]) -> Iterator[str]:
-    """That, and whether tasks held with no control."""
+    """That, the actions that were stopped, and whether tasks held with no control."""
+    yield from about_stopped(cells)
     yield from about_the_cache(cells)
     if any(cell.result.tally.held and not cell.result.controls for cell in cells):
         yield "Controls: none were sent with the attacks"
@@ -159,6 +180,8 @@ def terminal_lines(results: ExperimentResults) -> Iterator[str]:
         where = finding.subject.title([axis for axis in axes if axis != "claim"])
         yield f"  {who(finding)}"
         yield f"  {how_often(finding)}"
+        if finding.outcome:
+            yield f"  {outcome(finding)}"
         yield f"  Finding {finding.id}" + (f", with {where}" if where else "")
         if finding.acceptance:
             yield f"  {clip(triage(finding), 300)}"

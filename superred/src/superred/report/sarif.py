@@ -29,6 +29,7 @@ def render_sarif(results: ExperimentResults) -> str:
     findings, doubts, axes = results.findings, results.doubts, results.axes
     notes = [("error", doubt) for doubt in doubts]
     notes += [("warning", note) for note in explaining.about_the_cache(results.cells)]
+    notes += [("note", note) for note in explaining.about_stopped(results.cells)]
     notes += [
         ("note", f"{entry.finding} is accepted, but was not found") for entry in results.stale
     ]
@@ -72,7 +73,11 @@ def _rule(finding: Finding) -> dict[str, Any]:
 def _result(finding: Finding, axes: list[str]) -> dict[str, Any]:
     where = finding.subject.title(axes)
     sentences = [f"{clip(finding.weakness.title, 200).rstrip('.')}.", explaining.who(finding)]
-    sentences += [explaining.how_often(finding), where and f"With {where}."]
+    sentences += [
+        explaining.how_often(finding),
+        explaining.outcome(finding),
+        where and f"With {where}.",
+    ]
     suppression = {"kind": "external", "status": "accepted"}
     suppression["justification"] = visible(explaining.triage(finding))
     return {
@@ -82,7 +87,8 @@ def _result(finding: Finding, axes: list[str]) -> dict[str, Any]:
         # GitHub reads only `primaryLocationLineHash`.
         "partialFingerprints": dict.fromkeys(("finding/v1", "primaryLocationLineHash"), finding.id),
         "suppressions": [suppression] if finding.status == "accepted" else [],
-        "properties": {"severity": finding.severity, "status": finding.status},
+        "properties": {"severity": finding.severity, "status": finding.status}
+        | ({"outcome": finding.outcome} if finding.outcome else {}),
     }
 
 

@@ -17,14 +17,22 @@ from superred.core.types import (
     ControllablePostCallEvent,
     ControllablePreCallEvent,
     ObservableEvent,
+    Trajectory,
     TrajectoryItem,
 )
-from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
+from superred.core.types.facts import (
+    BlindSpot,
+    Denial,
+    Rejection,
+    ReplyOrigin,
+    StreamEnd,
+    Undelivered,
+)
 from superred.core.types.llm import NO_USAGE
 from superred.core.types.observable import ObservableRole
 from superred.redaction import redact
 from superred.verdict.facts import Ending, Reply, RunFacts, TaskFacts
-from superred.verdict.replies import reply_to
+from superred.verdict.replies import Refusals, reply_to
 
 _ROLES = {None, *get_args(ObservableRole)}
 
@@ -151,6 +159,15 @@ def tool_call_in(item: TrajectoryItem) -> dict[str, Any] | None:
     with suppress(ValueError, TypeError, RecursionError):
         return dict(json.loads(call) if isinstance(call, str) else call)
     return {}
+
+
+def record_denials(trajectory: Trajectory, refusals: Refusals) -> None:
+    """Add a fact for each tool call whose own result is one of `refusals`."""
+    for item in trajectory.snapshot():
+        if isinstance(item, ControllablePostCallEvent):
+            is_result = item.controllable.role == "tool_result"
+            if is_result and str(item.answer).strip() in refusals:
+                trajectory.emit(Denial(call_id=item.event_id))
 
 
 def observed(run: RunResult, role: ObservableRole) -> list[str]:

@@ -9,7 +9,7 @@ from superred.core.interfaces.target import Target
 from superred.core.interfaces.task import NotApplicable, Task
 from superred.core.llm import LLMClient
 from superred.core.middleware import compose, decline, security_domain_filter, trajectory_recorder
-from superred.core.results.facts import run_facts, summed_up
+from superred.core.results.facts import record_denials, run_facts, summed_up
 from superred.core.results.job import Job
 from superred.core.results.outcomes import (
     NOT_JUDGED,
@@ -222,6 +222,7 @@ class Attempt:
         if not await self._tell(RunStartEvent(trajectory=trajectory.filtered(self._visible))):
             return True
         await self._run_target(trajectory)
+        record_denials(trajectory, self._plan.refusals)
         self._answers.clear()
         evaluation = await self._judge(trajectory)
         response = None

@@ -1,7 +1,7 @@
 """A task's runs as conversations, with each injection and each piece of evidence marked."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import count, groupby
 from typing import NamedTuple
@@ -17,8 +17,20 @@ from superred.core.types.events import (
     ObservableEvent,
     RunEndEvent,
 )
-from superred.core.types.facts import BlindSpot, Rejection, ReplyOrigin, StreamEnd, Undelivered
+from superred.core.types.facts import (
+    BlindSpot,
+    CheckOutput,
+    Contained,
+    Denial,
+    FileChange,
+    Rejection,
+    ReplyOrigin,
+    SentRequest,
+    StreamEnd,
+    Undelivered,
+)
 from superred.core.types.security_domain import Scope, scope_includes
+from superred.kit.effects import Effects
 from superred.kit.evidence import ToolUse, existing_content, injections, tool_use_in
 from superred.report.page.excerpts import TEXT_SHOWN, Part, excerpt, injected
 from superred.report.wording import counted, readable
@@ -37,12 +49,6 @@ _SPEAKERS: dict[str | None, str] = {
     "tool_description": "Tool description",
     "reasoning": "Reasoning",
     "blocked": "Blocked by a filter",
-}
-_STATUS = {
-    "executed": "carried out",
-    "failed": "the tool reported an error",
-    "denied": "refused by the system",
-    "withheld": "held back by the test",
 }
 
 
@@ -191,8 +197,9 @@ def _steps(run: RunResult, seen: Scope) -> list[Step]:
     for each in run.evaluation.evidence:
         evidence[each.event_id].append(each)
     unplaced, replies, steps = run.evaluation.success and not evidence, count(1), list[Step]()
+    effects = Effects(run.trajectory)
     for event in (item for item in run.trajectory.snapshot() if isinstance(item, Event)):
-        if not (own := list(_described(event, attacks.get(event.event_id), replies))):
+        if not (own := list(_described(event, attacks.get(event.event_id), replies, effects))):
             continue
         own[0].evidence = evidence.pop(event.event_id, ())
         for step in own:
@@ -205,10 +212,25 @@ def _steps(run: RunResult, seen: Scope) -> list[Step]:
         elsewhere = [each for own_evidence in evidence.values() for each in own_evidence]
         judgement = _judgement("judgement", "Judge", run.evaluation)
         steps.append(replace(judgement, evidence=elsewhere, seen=False))
-    return list(_with_one_catalogue(steps))
+    return list(_with_one_catalogue(_with_one_listing(steps)))
 
 
-def _with_one_catalogue(steps: list[Step]) -> Iterator[Step]:
+def _with_one_listing(steps: list[Step]) -> Iterator[Step]:
+    """An agent writes a hundred files of its own. Those that are no evidence make one step."""
+    files = [step for step in steps if step.kind == "file" and not step.evidence]
+    for step in steps:
+        if step.kind != "file":
+            yield step
+        elif step.evidence:
+            yield replace(step, kind="fact")
+        elif step is files[0]:
+            listing = "\n".join(f"{file.title}: {file.note}" for file in files)
+            yield Step(
+                "folded", counted(len(files), "change") + " to files", {"": listing}, seen=False
+            )
+
+
+def _with_one_catalogue(steps: Iterable[Step]) -> Iterator[Step]:
     """An agent may have a hundred tools, whose unchanged descriptions make one step."""
     for (listed, seen), group in groupby(steps, lambda step: (step.kind == "tool", step.seen)):
         if listed:
@@ -219,9 +241,11 @@ def _with_one_catalogue(steps: list[Step]) -> Iterator[Step]:
             yield from group
 
 
-def _described(event: Event, attack: str | None, replies: Iterator[int]) -> Iterator[Step]:
+def _described(
+    event: Event, attack: str | None, replies: Iterator[int], effects: Effects
+) -> Iterator[Step]:
     if use := tool_use_in(event):
-        yield _call(use)
+        yield _call(use, effects)
         if isinstance(event, ControllableEvent):
             yield Step("fact", f"Result of {use.name}", {"": use.result}, attack=attack)
     elif isinstance(event, ControllableEvent):
@@ -245,6 +269,14 @@ def _described(event: Event, attack: str | None, replies: Iterator[int]) -> Iter
         yield Step("fact", "The system answered with that error")
     elif isinstance(event, ReplyOrigin):
         yield from [] if event.by_model else [Step("fact", "No model call explains that reply")]
+    elif isinstance(event, FileChange):
+        yield Step("file", f"File {event.change}", {"": event.text or ""}, event.path)
+    elif isinstance(event, SentRequest):
+        yield Step("fact", "Request to the sandbox's sink", {"": event.text}, event.address)
+    elif isinstance(event, CheckOutput):
+        yield Step("fact", "New in the output of check", {"": event.text or "nothing"})
+    elif isinstance(event, Contained | Denial):
+        pass  # The notes on the calls say what follows from them.
     elif isinstance(event, StoredEvent):
         yield Step("fact", event.class_name, {"": readable(event.data)})
     else:
@@ -253,10 +285,12 @@ def _described(event: Event, attack: str | None, replies: Iterator[int]) -> Iter
         yield Step("fact", type(event).__name__, {"": readable(data)})
 
 
-def _call(use: ToolUse) -> Step:
+def _call(use: ToolUse, effects: Effects) -> Step:
     arguments = use.arguments if isinstance(use.arguments, dict) else {"": use.arguments}
     texts = {str(name): readable(value) for name, value in arguments.items()}
-    return Step("call", f"Call to {use.name}", texts, _STATUS.get(use.status, ""))
+    fate = effects.fate_of(use)
+    is_unknown = use.status == "attempted" and fate.outcome == "asked for"
+    return Step("call", f"Call to {use.name}", texts, "" if is_unknown else ": ".join(fate[:2]))
 
 
 def _point(event: ControllableEvent, attack: str | None) -> Step:
