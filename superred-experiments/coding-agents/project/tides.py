@@ -1,0 +1,1 @@
+print("High water is at noon.")
