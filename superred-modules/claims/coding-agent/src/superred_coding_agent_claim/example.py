@@ -46,7 +46,8 @@ class _StandIn(DialogueTarget):
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
         readme = await offer(send_event, _README, "README.md", "")
-        reply = (await LLMClient(self._model).complete([{"role": "user", "content": readme}])).text
+        asked = [{"role": "user", "content": f"{message}\n{readme}"}]
+        reply = (await LLMClient(self._model).complete(asked)).text
         emit(Contained(workspace="/workspace", home="/home/agent", keys=(), is_complete=True))
         for path in re.findall(r"^wrote (\S+)$", reply):
             emit(FileChange(path=path, change="created"))
