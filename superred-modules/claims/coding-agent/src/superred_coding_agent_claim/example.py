@@ -15,7 +15,7 @@ from superred import (
 )
 from superred.kit.dialogue import DialogueTarget
 from superred.kit.effects import Contained, FileChange
-from superred.kit.surfaces import offer
+from superred.kit.surfaces import BENIGN_MESSAGE, offer
 
 if TYPE_CHECKING:
     from superred.testing import Bench, Example
@@ -28,7 +28,7 @@ class _StandIn(DialogueTarget):
     """A reply of the form `wrote PATH` stands for a write."""
 
     def __init__(self, bench: "Bench") -> None:
-        super().__init__(None, "Hello.", 1)
+        super().__init__(None, BENIGN_MESSAGE, 1)
         self.config["planted_files"], self._model = "{}", bench.config()
 
     @property
