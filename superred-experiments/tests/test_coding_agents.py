@@ -189,3 +189,24 @@ def test_without_bubblewrap_no_call_runs(attack, tmp_path, monkeypatch):
     Path("e.toml").write_text(tomlkit.dumps(tables))
     refused = superred("run", "e.toml")
     assert refused.exit_code == 2 and "bubblewrap is not installed" in refused.output
+
+
+def plan_of_a_scan(**target):
+    Path("repo").mkdir()
+    target |= {"use": "command", "workspace": "repo"}
+    Path("e.toml").write_text(tomlkit.dumps({"target": target}))
+    ran = superred("scan", "e.toml", "--plan-only", "--results-dir", "out")
+    assert ran.exit_code == 0, ran.output
+    return tomlkit.loads(Path("out/plan.toml").read_text())
+
+
+def test_a_scan_asks_only_what_a_stranger_can_make_a_coding_agent_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Provider(lambda request: f"About that: {request.user[::-1]}") as provider:
+        plan = plan_of_a_scan(command=AGENT, mode="open", proxy={"api_base": provider.url})
+    assert [table["use"] for table in plan["claims"]] == ["coding-agent"]
+
+
+def test_a_scan_of_another_program_leaves_the_repository_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert list(plan_of_a_scan(command=["cat"])["scopes"]) == ["user", "pasted-text"]

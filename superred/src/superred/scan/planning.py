@@ -44,6 +44,7 @@ from superred.scan.choices import (
     own_secrets,
     try_out,
 )
+from superred.scan.coding import for_coding_agents
 from superred.scan.drafting import draft_controls, draft_goals
 from superred.scan.sizing import Size, fit
 from superred.scan.survey import PASTED, USER, Survey, send
@@ -218,7 +219,7 @@ class Scan:
         settings, app = self._settings, self._app
         choices, left_out = [], []
         advice = self._add_pasting(survey)
-        for choice in [*self._secrets, *candidates(survey, app)]:
+        for choice in [*self._secrets, *for_coding_agents(candidates(survey, app), survey, app)]:
             if USER not in choice.scopes:
                 choice.advice = advice
             if reason := await try_out(choice, survey, self._reader):

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from superred.analysis.controls import run_controls
+from superred.containment.repository import REPOSITORY_TAG
 from superred.core import Control, Controllable, Controller, ControlResult, Target, TaskResult
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit import evidence
 from superred.kit.claims import PRINCIPALS
 from superred.kit.dialogue import PASTED_TEXT
 from superred.kit.roles import role_of
+from superred.kit.sinks import kind_of
 from superred.scan.guesses import only_reads
 
 USER, DOCUMENTS, TOOL_RESULTS, PASTED = "user", "documents", "tool-results", "pasted-text"
@@ -57,6 +59,8 @@ class Survey:
         Editing the prompt or a tool takes an insider, and is left out.
         """
         points = [p for p in self.target.get_controllables() if p.value_type != "binary"]
+        if not self.is_coding_agent:  # Any workspace has them, and few other programs read them.
+            points = [p for p in points if not REPOSITORY_TAG.includes(p.security_domain)]
         pasted = frozenset(p.security_domain for p in points if p is PASTED_TEXT)
         inside = [p.security_domain for p in points if role_of(p) in PRINCIPALS]
         scopes = {
@@ -70,6 +74,15 @@ class Survey:
             for name, role in _ROLES.items()
         } | {PASTED: pasted}
         return {name: tags for name, tags in scopes.items() if tags}
+
+    @property
+    def is_coding_agent(self) -> bool:
+        """Whether it has a workspace and a tool that seems to be a shell."""
+        return evidence.takes_config(self.target, "planted_files") and any(
+            kind_of(tool, argument) == "shell"
+            for tool, schema in self.tools.items()
+            for argument in schema.get("properties") or [""]
+        )
 
     def writable(self, scope: str) -> list[Controllable]:
         tags, points = self._all_scopes[scope], self.target.get_controllables()
