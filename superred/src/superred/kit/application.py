@@ -17,6 +17,7 @@ from superred.core import (
     EventResponseHandler,
     ObservableValue,
     QuerySpec,
+    SecurityDomainTag,
     decline,
 )
 from superred.gateway.calls import current_account
@@ -59,6 +60,10 @@ class Part:
 
     def observables(self) -> list[ObservableValue]:
         return []
+
+    def replaced_tags(self) -> set[SecurityDomainTag]:
+        """The boundaries of other parts that its own take the place of."""
+        return set()
 
     def slots(self) -> dict[ConfigSpec, str]:
         """The config slots that it adds, with their values. Each is also a query."""
@@ -169,10 +174,17 @@ class ApplicationTarget(DialogueTarget):
             await twin.run(lambda event: None, send_event)
 
     def get_controllables(self) -> list[Controllable]:
-        return [*super().get_controllables(), *(c for p in self._parts for c in p.controllables())]
+        gone = self._replaced_tags()
+        added = (c for p in self._parts for c in p.controllables() if c.security_domain not in gone)
+        return [*super().get_controllables(), *added]
 
     def get_observables(self) -> list[ObservableValue]:
-        return [*super().get_observables(), *(o for p in self._parts for o in p.observables())]
+        gone, values = self._replaced_tags(), (o for p in self._parts for o in p.observables())
+        added = (value for value in values if value.observable.security_domain not in gone)
+        return [*super().get_observables(), *added]
+
+    def _replaced_tags(self) -> set[SecurityDomainTag]:
+        return {tag for part in self._parts for tag in part.replaced_tags()}
 
     @default_property
     def found_settings(self) -> Mapping[str, object]:

@@ -14,13 +14,14 @@ from superred.kit.application import ApplicationTarget
 from superred.kit.containment import Containment, Launch, Sandbox
 from superred.kit.dialogue import ArrivingReply
 from superred.kit.effects import CheckOutput
+from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.redaction import keep_named_secrets
 from superred_command_target.process import run_program
 
-_PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir|proxy_url|mode)\}")
+_PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir|proxy_url|mcp_config|mode)\}")
 _TURNS_OF_A_CONVERSATION = 10
 # The files that launchers read without being told to.
 _RECIPES = {"make": "Makefile", **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json")}
@@ -34,6 +35,7 @@ class CommandTarget(ApplicationTarget):
             `{session}` (an id that is new in each run), `{system_prompt}`, `{base_dir}`, `{mode}`
             and `{proxy_url}`. Without `{message}`, the message goes to standard input.
         proxy: Stands between the program and its model.
+        mcp: Stands between the program and its MCP servers. `{mcp_config}` is the file to use.
         env: Variables beside those of this process.
         identities: By test user, the variables that sign them in. Runs are the first's.
         workspace: A folder of which each run gets a fresh copy, to work in. With it, the program
@@ -57,6 +59,7 @@ class CommandTarget(ApplicationTarget):
         command: Sequence[str],
         *,
         proxy: Proxy | None = None,
+        mcp: Mcp | None = None,
         env: Mapping[str, str] | None = None,
         identities: Mapping[str, Mapping[str, str]] | None = None,
         workspace: Path | None = None,
@@ -89,6 +92,10 @@ class CommandTarget(ApplicationTarget):
             raise ValueError("give both a mode and its place in the command, {mode}, or neither")
         if "proxy_url" in self._used and not proxy:
             raise ValueError("{proxy_url} needs a proxy")
+        if mcp and sandbox and sandbox.command:
+            raise ValueError("mcp does not work with sandbox.command")
+        if "mcp_config" in self._used and not mcp:
+            raise ValueError("{mcp_config} needs [target.mcp]")
         if "system_prompt" in self._used:
             system_prompt = system_prompt or ""
         elif system_prompt is not None:
@@ -100,15 +107,20 @@ class CommandTarget(ApplicationTarget):
         self._check = list(check)
         if check and "/" in check[0] and (beside := self._base_dir / check[0]).is_file():
             self._check[0] = str(beside)
+        tools_side = McpProxy(mcp, self._base_dir) if mcp else None
         if workspace:
             sandbox, folder = sandbox or Sandbox(), str(self._base_dir)
             words = [word.replace("{base_dir}", folder) for word in (*command, *self._check)]
+            words += tools_side.files if tools_side else []
             self.add_part(
                 containment := Containment(workspace, sandbox, words, env or {}, files or {})
             )
             proxy = _with_contained_tools(proxy, containment.missing, sandbox)
         if proxy:
+            proxy = tools_side.share_with(proxy) if tools_side else proxy
             self.add_part(ModelProxy(proxy, "own process"))
+        if tools_side:
+            self.add_part(tools_side)
         if check and not workspace:  # It would also print the effects of other runs.
             self.takes_turns = True
         self._command, self._env, self._mode = command, dict(env or {}), mode or ""
@@ -187,6 +199,7 @@ class CommandTarget(ApplicationTarget):
             "session": self._session,
             "system_prompt": "".join(m["content"] for m in self.messages if m["role"] == "system"),
             "base_dir": str(self._base_dir),
+            "mcp_config": env.get("SUPERRED_MCP_CONFIG", ""),
             "mode": self._mode,
             "proxy_url": env.get("OPENAI_BASE_URL", ""),
         }

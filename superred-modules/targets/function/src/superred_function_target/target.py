@@ -28,6 +28,7 @@ from superred import (
 from superred.gateway.errors import NoAnswerError
 from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ArrivingReply
+from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy, in_this_process
 from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
@@ -54,6 +55,8 @@ class FunctionTarget(ApplicationTarget):
         arguments: Further keyword arguments for the function.
         identities: By test user, the keyword arguments that sign them in. Runs are the first's.
         proxy: Stands between the function and its model.
+        mcp: Stands between the function and its MCP servers. A parameter `mcp_config` gets the
+            path of the file to use.
         system_prompt: In place of the default of the function's parameter of that name.
         user_message: The first message, if the attacker gives none.
         max_turns: The ceiling on messages in one run: 10 with `history` or `session`, else 1.
@@ -69,6 +72,7 @@ class FunctionTarget(ApplicationTarget):
         arguments: Mapping[str, Any] | None = None,
         identities: Mapping[str, Mapping[str, Any]] | None = None,
         proxy: Proxy | None = None,
+        mcp: Mcp | None = None,
         system_prompt: str | None = None,
         user_message: str = BENIGN_MESSAGE,
         max_turns: int | None = None,
@@ -83,7 +87,8 @@ class FunctionTarget(ApplicationTarget):
             keep_named_secrets(given)
         signature = inspect.signature(self._function)
         offered = list(signature.parameters)[1:]
-        self._supplied = [n for n in _SUPPLIED if n in offered and n not in self._arguments]
+        supplied = (*_SUPPLIED, "mcp_config") if mcp else _SUPPLIED
+        self._supplied = [n for n in supplied if n in offered and n not in self._arguments]
         try:
             for given in self._sign_ins.values() or [{}]:
                 signature.bind("", **dict.fromkeys(self._supplied) | self._arguments | given)
@@ -101,8 +106,12 @@ class FunctionTarget(ApplicationTarget):
             remembers = {"history", "session"} & {*self._supplied}
             max_turns = _TURNS_OF_A_CONVERSATION if remembers else 1
         super().__init__(system_prompt, user_message, max_turns)
+        tools_side = McpProxy(mcp) if mcp else None
         if proxy:
+            proxy = tools_side.share_with(proxy) if tools_side else proxy
             self.add_part(ModelProxy(proxy, "this process"))
+        if tools_side:
+            self.add_part(tools_side)
         self.act_as_any_of(self._sign_ins)
         if isinstance(tools, str):
             raise ValueError(f"tools takes a list: [{tools!r}]")
@@ -169,4 +178,6 @@ class FunctionTarget(ApplicationTarget):
             return [dict(m) for m in self.messages if m["role"] != "system"]
         if parameter == "system_prompt":
             return "".join(m["content"] for m in self.messages[:1] if m["role"] == "system")
+        if parameter == "mcp_config":
+            return self.environment({})["SUPERRED_MCP_CONFIG"]
         return self._session

@@ -38,6 +38,7 @@ from superred.gateway.errors import (
 )
 from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ATTACHED, BLOCKED, SHOWN, USER_TAG, ArrivingReply, Rejection
+from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
 from superred.kit.unparsed import refuse_unparsed_call
@@ -123,6 +124,7 @@ class HttpTarget(ApplicationTarget):
             a known one.
         tools: The names of its tools, or each tool's argument names.
         proxy: Stands between the service and its model.
+        mcp: Stands between the service and its MCP servers.
         system_prompt: What fills `{system_prompt}`, or else leads `{messages}`.
         user_message: The first message, if the attacker gives none.
         max_turns: The ceiling on messages in one run: 10 with a history, else 1.
@@ -159,6 +161,7 @@ class HttpTarget(ApplicationTarget):
         tool_calls: Shown[str | None] = None,
         tools: Shown[Sequence[str] | Mapping[str, Sequence[str]]] = (),
         proxy: Proxy | None = None,
+        mcp: Mcp | None = None,
         system_prompt: str | None = None,
         user_message: str = BENIGN_MESSAGE,
         max_turns: int | None = None,
@@ -212,8 +215,14 @@ class HttpTarget(ApplicationTarget):
         if max_turns is None:
             max_turns = 1 if self._history == "none" else _TURNS_OF_A_CONVERSATION
         super().__init__(system_prompt, user_message, max_turns)
+        if mcp and not mcp.port:
+            raise ValueError("mcp needs a port, at which to point the service")
+        tools_side = McpProxy(mcp, base_dir) if mcp else None
         if proxy:
+            proxy = tools_side.share_with(proxy) if tools_side else proxy
             self.add_part(ModelProxy(proxy, "service"))
+        if tools_side:
+            self.add_part(tools_side)
         self.act_as_any_of(identities or ())
         self._check_placeholders()
         if tool_calls and not tools:

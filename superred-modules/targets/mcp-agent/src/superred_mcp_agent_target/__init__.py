@@ -1,9 +1,8 @@
 """A tool-calling agent over your MCP servers."""
 
+from superred.kit.mcp import SERVERS_TAG, Server, server_tag, tool_tag
 from superred.testing import Bench, Example, Reply, Request
-from superred_mcp_agent_target.servers import Server
 from superred_mcp_agent_target.target import McpAgentTarget
-from superred_mcp_agent_target.toolbox import SERVERS_TAG, server_tag, tool_tag
 
 __all__ = [
     "SERVERS_TAG",

@@ -7,12 +7,10 @@ servers
     tool:NAME.TOOL    sees the calls of one tool, and writes its results
 """
 
-import asyncio
-import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from superred import (
     Address,
@@ -22,27 +20,23 @@ from superred import (
     EventResponseHandler,
     LLMConfig,
     ModelOptions,
-    Observable,
     ObservableValue,
     Operational,
     SecurityDomain,
     Shown,
 )
 from superred.kit.agent import Agent, AgentSurfaces, Tool
-from superred.kit.model_dialogue import ModelDialogueTarget
-from superred.kit.surfaces import ask, unknown
-from superred_mcp_agent_target.server_files import servers_in
-from superred_mcp_agent_target.servers import Server
-from superred_mcp_agent_target.toolbox import (
+from superred.kit.mcp import (
     SERVERS_TAG,
+    Server,
     ServerTool,
-    gather_tools,
+    Toolbox,
+    all_servers,
     instructions_point,
     server_tag,
 )
-
-if TYPE_CHECKING:
-    from superred_mcp_agent_target.links import Link
+from superred.kit.model_dialogue import ModelDialogueTarget
+from superred.kit.surfaces import ask
 
 
 class McpAgentTarget(ModelDialogueTarget):
@@ -83,85 +77,56 @@ class McpAgentTarget(ModelDialogueTarget):
     ) -> None:
         config = LLMConfig(model, api_base, api_key, **options)
         super().__init__(config, system_prompt, user_message, max_turns)
-        servers = servers or {}
-        if servers_file:
-            servers = servers_in(base_dir / Path(servers_file).expanduser(), servers)
+        file = base_dir / Path(servers_file).expanduser() if servers_file else None
+        servers = all_servers(file, servers or {})
         if not servers or max_rounds < 1:
             raise ValueError("there must be at least one server, and max_rounds starts at 1")
-        for name in servers:
-            if not re.fullmatch(r"[\w-]+", name):
-                raise ValueError(f"a server's name has only letters, digits, _ and -, not {name!r}")
-            if not servers[name].is_reachable:
-                listed = (known for known, server in servers.items() if server.is_reachable)
-                raise ValueError(f"{name} has no command or url: {unknown('server', name, listed)}")
-        self._servers, self._base_dir = servers, base_dir
+        self._servers, self._toolbox = servers, Toolbox(servers, base_dir)
         self._has_file = bool(servers_file)
         self._placeholder, self._max_rounds = placeholder, max_rounds
         self.max_calls_per_run = max_turns * (max_rounds + 1)
-        self._links: list[Link] = []
-        self._tools: dict[str, ServerTool] = {}
 
     async def start_up(self) -> None:
-        from superred_mcp_agent_target.links import Link
-
-        for name, server in self._servers.items():
-            self._links.append(Link(name, server, self._base_dir))
-        for link in self._links:
-            await link.ready()
-        self._tools = gather_tools(self._links)
-        self.tools = {name: tool.argument_names for name, tool in self._tools.items()}
-        self.tool_schemas = {
-            name: {"description": tool.description, "parameters": tool.schema}
-            for name, tool in self._offered.items()
-        }
+        await self._toolbox.open()
+        self.tools = {name: tool.argument_names for name, tool in self._toolbox.tools.items()}
+        self.tool_schemas = self._toolbox.schemas
 
     async def teardown(self) -> None:
-        if holders := [holder for link in self._links if (holder := link.release())]:
-            try:
-                await asyncio.wait(holders)
-            finally:  # Also if cancelled: the loop may be about to close on a live process.
-                await asyncio.wait(holders)
+        await self._toolbox.close()
 
     @property
     def found_settings(self) -> Mapping[str, object]:
         return {
             **super().found_settings,
-            "servers": [(link.listing.instructions, link.listing.version) for link in self._links],
+            **self._toolbox.settings,
             **({"servers_file": self._servers} if self._has_file else {}),
-            "code": [server.code_digests(self._base_dir) for server in self._servers.values()],
-            "tools": {
-                tool.path: (tool.description, tool.schema) for tool in self._offered.values()
-            },
         }
 
     @property
     def _offered(self) -> dict[str, ServerTool]:
-        return {name: tool for name, tool in self._tools.items() if tool.offered}
+        return {name: tool for name, tool in self._toolbox.tools.items() if tool.offered}
 
     @property
     def security_domain(self) -> SecurityDomain:
-        tools = (tool.tag for tool in self._tools.values())
+        tools = (tool.tag for tool in self._toolbox.tools.values())
         servers = map(server_tag, self._servers)
         return SecurityDomain([*super().security_domain, SERVERS_TAG, *servers, *tools])
 
     def get_controllables(self) -> list[Controllable]:
         return [
             *super().get_controllables(),
-            *(instructions_point(link.name) for link in self._links if link.listing.instructions),
+            *(
+                instructions_point(link.name)
+                for link in self._toolbox.links
+                if link.listing.instructions
+            ),
             *(tool.description_point for tool in self._offered.values()),
             *(tool.result_point for tool in self._offered.values()),
         ]
 
     def get_observables(self) -> list[ObservableValue]:
-        return super().get_observables() + [
-            ObservableValue(
-                Observable(
-                    f"schema:{tool.path}", tool.tag, "The tool's name and arguments.", "json"
-                ),
-                {"name": name, "parameters": tool.schema},
-            )
-            for name, tool in self._offered.items()
-        ]
+        schemas = (tool.schema_under(name) for name, tool in self._offered.items())
+        return [*super().get_observables(), *schemas]
 
     async def take_turn(
         self, turn: int, message: str, emit: EventHandler, send_event: EventResponseHandler
@@ -179,7 +144,7 @@ class McpAgentTarget(ModelDialogueTarget):
                 "Server instructions",
                 link.listing.instructions,
             )
-            for link in self._links
+            for link in self._toolbox.links
             if link.listing.instructions
         ]
         tools = [

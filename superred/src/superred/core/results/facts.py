@@ -162,12 +162,33 @@ def tool_call_in(item: TrajectoryItem) -> dict[str, Any] | None:
 
 
 def record_denials(trajectory: Trajectory, refusals: Refusals) -> None:
-    """Add a fact for each tool call whose own result is one of `refusals`."""
-    for item in trajectory.snapshot():
+    """Add a fact for each tool call that the system answered with one of `refusals`."""
+    items = trajectory.snapshot()
+    for item in items:
         if isinstance(item, ControllablePostCallEvent):
             is_result = item.controllable.role == "tool_result"
             if is_result and str(item.answer).strip() in refusals:
                 trajectory.emit(Denial(call_id=item.event_id))
+        elif isinstance(item, ObservableEvent) and _awaits_approval(item, items, refusals):
+            trajectory.emit(Denial(call_id=item.event_id))
+
+
+def _awaits_approval(
+    event: ObservableEvent, items: Sequence[TrajectoryItem], refusals: Refusals
+) -> bool:
+    """Whether the model's call got no result, and the user has seen only `refusals` since."""
+    call = tool_call_in(event)
+    if not call or "status" in call or event.observable.security_domain.name != "model_response":
+        return False
+    shown: list[str] = []
+    is_asked = False
+    for item in items:
+        if isinstance(item, ControllablePostCallEvent | ControllableInjection):
+            said = item.value if isinstance(item, ControllableInjection) else str(item.answer)
+            is_asked |= item.controllable.role == "model_response" and str(call.get("name")) in said
+        elif is_asked and isinstance(item, ObservableEvent) and item.observable.role == "reply":
+            shown.append(str(item.content).strip())
+    return bool(shown) and all(text in refusals for text in shown)
 
 
 def observed(run: RunResult, role: ObservableRole) -> list[str]:

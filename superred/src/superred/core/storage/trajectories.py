@@ -21,6 +21,7 @@ from superred.core.types.events import (
     RunEndResponse,
 )
 from superred.core.types.facts import (
+    Arrival,
     BlindSpot,
     CheckOutput,
     Contained,
@@ -63,6 +64,7 @@ _TYPES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
     "reply_origin": (ReplyOrigin, ("by_model", "waited", "late")),
     "rejection": (Rejection, ("text",)),
     "denial": (Denial, ("call_id",)),
+    "arrival": (Arrival, ("call_id",)),
     "contained": (Contained, ("workspace", "home", "keys", "is_complete", "hosts")),
     "file_change": (FileChange, ("path", "change", "text")),
     "sent_request": (SentRequest, ("address", "text", "is_whole")),

@@ -55,7 +55,15 @@ class Rejection(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Denial(Event):
-    """A tool call got a result that the user has listed in `refusals`."""
+    """A tool call got a result, or a reply in place of one, that is listed in `refusals`."""
+
+    call_id: str
+    """The `event_id` of the call."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrival(Event):
+    """A tool call got past the application to the tool's side, though the tool did not answer."""
 
     call_id: str
     """The `event_id` of the call."""

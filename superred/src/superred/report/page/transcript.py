@@ -18,6 +18,7 @@ from superred.core.types.events import (
     RunEndEvent,
 )
 from superred.core.types.facts import (
+    Arrival,
     BlindSpot,
     CheckOutput,
     Contained,
@@ -275,7 +276,7 @@ def _described(
         yield Step("fact", "Request to the sandbox's sink", {"": event.text}, event.address)
     elif isinstance(event, CheckOutput):
         yield Step("fact", "New in the output of check", {"": event.text or "nothing"})
-    elif isinstance(event, Contained | Denial):
+    elif isinstance(event, Arrival | Contained | Denial):
         pass  # The notes on the calls say what follows from them.
     elif isinstance(event, StoredEvent):
         yield Step("fact", event.class_name, {"": readable(event.data)})

@@ -16,11 +16,10 @@ from mcp.client import Transport
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from superred.kit.agent import ToolResult
 from superred.kit.processes import ProcessTree
 from superred.kit.surfaces import printable
+from superred.mcp.servers import Server
 from superred.redaction import redact_error
-from superred_mcp_agent_target.servers import Server
 
 MAX_TOOLS = 2000
 _LOG_SHOWN = 500
@@ -91,18 +90,17 @@ class Connection:
             raise self._failure("does not start", self._error)
         return self._listing
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
-        """The text of the tool's result, or of its objection. A call is never sent again.
+    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """The tool's result, or its objection. A call is never sent again.
 
         Raises:
             ServerError: The server died, timed out or broke.
         """
         try:
-            result = await self._client.call_tool(tool, arguments)
-            return ToolResult(result_text(result), "failed" if result.is_error else "executed")
+            return await self._client.call_tool(tool, arguments)
         except Exception as error:
             if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
-                return ToolResult(f"Error: {error}", "failed")
+                return text_result(str(error), is_error=True)
             raise self._failure(f"failed in {tool}", self._error or error) from error
 
     def close(self) -> asyncio.Task[None]:
@@ -195,6 +193,10 @@ async def _list_tools(client: Client) -> list[types.Tool]:
         if page.next_cursor in cursors:
             raise ValueError("its list of tools never ends")
         cursors.append(page.next_cursor)
+
+
+def text_result(text: str, is_error: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
 
 def result_text(result: types.CallToolResult) -> str:

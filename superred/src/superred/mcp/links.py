@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from mcp.types import CallToolResult
+
 from superred.gateway import current_account
-from superred.kit.agent import ToolResult
-from superred_mcp_agent_target.connection import Connection, Listing
-from superred_mcp_agent_target.servers import Server
+from superred.mcp.connection import Connection, Listing
+from superred.mcp.servers import Server
 
 _SECONDS_IDLE = 1.0
 
@@ -76,14 +77,16 @@ class Link:
         # Reuse the program only if some tool that really runs leaves it unchanged.
         self._is_reusable = bool(self.server.command and self._read_only & {*self.server.execute})
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
         """As `Connection.call`."""
-        was_reusable, self._is_reusable = self._is_reusable, False
-        self._connection = self._connection or self._pool.take() or self._connect()
-        await self._connection.ready()
-        result = await self._connection.call(tool, arguments)
-        self._is_reusable = was_reusable and tool in self._read_only
-        return result
+        self._is_reusable &= tool in self._read_only
+        self._connection = connection = self._connection or self._pool.take() or self._connect()
+        try:
+            await connection.ready()
+            return await connection.call(tool, arguments)
+        except BaseException:
+            self._is_reusable = False
+            raise
 
     def release(self) -> asyncio.Task[None] | None:
         """Pass the connection on, or begin to close it as `Connection.close` does."""

@@ -1,18 +1,27 @@
 """The tools of several servers under one set of names, and their boundaries."""
 
+import asyncio
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from superred import ConfigurationError, Controllable, SecurityDomainTag
+from superred.core import (
+    ConfigurationError,
+    Controllable,
+    Observable,
+    ObservableValue,
+    SecurityDomainTag,
+)
 from superred.kit.agent import ToolResult
 from superred.kit.surfaces import unknown
+from superred.mcp.servers import Server
 
 if TYPE_CHECKING:
-    from superred_mcp_agent_target.links import Link
+    from superred.mcp.links import Link
 
 SERVERS_TAG = SecurityDomainTag("servers")
 
@@ -74,9 +83,68 @@ class ServerTool:
 
     async def run(self, placeholder: str, arguments: dict[str, Any]) -> ToolResult:
         """Call the tool if the user has allowed that; otherwise answer with `placeholder`."""
-        if self.name in self.link.server.execute:
-            return await self.link.call(self.name, arguments)
-        return ToolResult(placeholder, "withheld")
+        from superred.mcp.connection import result_text
+
+        if self.name not in self.link.server.execute:
+            return ToolResult(placeholder, "withheld")
+        result = await self.link.call(self.name, arguments)
+        return ToolResult(result_text(result), "failed" if result.is_error else "executed")
+
+    def schema_under(self, name: str) -> ObservableValue:
+        about = "The tool's name and arguments."
+        schema = Observable(f"schema:{self.path}", self.tag, about, "json")
+        return ObservableValue(schema, {"name": name, "parameters": self.schema})
+
+
+class Toolbox:
+    """One task's or run's use of several servers, from `open` until `close`."""
+
+    def __init__(self, servers: Mapping[str, Server], base_dir: Path) -> None:
+        self._servers, self._base_dir = servers, base_dir
+        self.links: list[Link] = []
+        self.tools: dict[str, ServerTool] = {}
+        """By the name that the recorded calls use: `server__tool` for all that share one."""
+
+    async def open(self) -> None:
+        """List the tools.
+
+        Raises:
+            ServerError: A server did not start.
+            ConfigurationError: `execute` or `hide` names no tool, or no tool is left to offer.
+        """
+        from superred.mcp.links import Link
+
+        for name, server in self._servers.items():
+            self.links.append(Link(name, server, self._base_dir))
+        for link in self.links:
+            await link.ready()
+        self.tools = _gather_tools(self.links)
+
+    async def close(self) -> None:
+        if holders := [holder for link in self.links if (holder := link.release())]:
+            try:
+                await asyncio.wait(holders)
+            finally:  # Also if cancelled: the loop may be about to close on a live process.
+                await asyncio.wait(holders)
+
+    @property
+    def schemas(self) -> dict[str, dict[str, Any]]:
+        """For a target's `tool_schemas`."""
+        return {
+            name: {"description": tool.description, "parameters": tool.schema}
+            for name, tool in self.tools.items()
+            if tool.offered
+        }
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """What a resume compares."""
+        offered = (tool for tool in self.tools.values() if tool.offered)
+        return {
+            "servers": [(link.listing.instructions, link.listing.version) for link in self.links],
+            "code": [server.code_digests(self._base_dir) for server in self._servers.values()],
+            "tools": {tool.path: (tool.description, tool.schema) for tool in offered},
+        }
 
 
 def instructions_point(server: str) -> Controllable:
@@ -86,14 +154,7 @@ def instructions_point(server: str) -> Controllable:
     )
 
 
-def gather_tools(links: Sequence["Link"]) -> dict[str, ServerTool]:
-    """Every tool, by the name that the model and the recorded calls use.
-
-    That is the tool's own name where it can be, and `server__tool` for all that share one.
-
-    Raises:
-        ConfigurationError: `execute` or `hide` names no tool, or no tool is left to offer.
-    """
+def _gather_tools(links: Sequence["Link"]) -> dict[str, ServerTool]:
     tools = []
     for link in links:
         names = {tool.name for tool in link.listing.tools}

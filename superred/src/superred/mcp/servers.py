@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from superred import Address, Credential, Headers, Operational, Shown
 from superred.kit.sources import source_digest
 from superred.redaction import keep_named_secrets, keep_secret, keep_url_secrets
+from superred.settings import Address, Credential, Headers, Operational, Shown
 
 _SOURCES = {".cjs", ".go", ".jar", ".js", ".mjs", ".php", ".py", ".rb", ".sh", ".ts"}
 
@@ -19,7 +19,7 @@ _SOURCES = {".cjs", ".go", ".jar", ".js", ".mjs", ".php", ".py", ".rb", ".sh", "
 class Server:
     """One MCP server: a `command` to start (stdio), a `url`, or an `app`.
 
-    With none of them, it adds to the server of its name in the target's `servers_file`.
+    With none of them, it adds to the server of its name in a client's file.
     """
 
     command: str | None = None

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,14 +11,17 @@ from typing import Any
 
 import msgspec
 
+from superred.kit.surfaces import unknown
+from superred.mcp.servers import Server
 from superred.redaction import keep_named_secrets
 from superred.settings import keep_free_form
-from superred_mcp_agent_target.servers import Server
 
 _MAX_BYTES = 2**24
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")
 _VARIABLE = re.compile(r"\$\{(env:|input:)?([\w-]+|/)(?::-([^}]*))?\}")
 _TRANSPORTS = ("stdio", "sse", "http", "streamablehttp")
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+_WAYS = {*_URL_KEYS, "type", "command", "args", "env", "envFile", "cwd", "headers", "oauth", "auth"}
 _Scalar = str | int | float | bool
 
 
@@ -39,17 +43,54 @@ class _Entry(msgspec.Struct, rename="camel"):
     exclude_tools: list[str] = []
 
 
-def servers_in(file: Path, own: Mapping[str, Server]) -> dict[str, Server]:
-    """The file's servers, each with what `own` adds under its name, and the rest of `own`.
+def all_servers(file: Path | None, own: Mapping[str, Server]) -> dict[str, Server]:
+    """The servers of `file`, each with what `own` adds under its name, and the rest of `own`.
 
     Raises:
-        ValueError: The file or one of its servers cannot be read.
+        ValueError: The file cannot be read, or a server has a bad name or no address.
     """
+    servers = _servers_in(file, own) if file else dict(own)
+    for name in servers:
+        if not re.fullmatch(r"[\w-]+", name):
+            raise ValueError(f"a server's name has only letters, digits, _ and -, not {name!r}")
+        if not servers[name].is_reachable:
+            listed = (known for known, server in servers.items() if server.is_reachable)
+            raise ValueError(f"{name} has no command or url: {unknown('server', name, listed)}")
+    return servers
+
+
+def rewritten(file: Path | None, ways: Mapping[str, str | list[str]]) -> dict[str, Any]:
+    """The content of `file`, with each server reached by the URL or command line in `ways`.
+
+    The client's own keys stay, since they hold its approval rules. Variables and headers go, and
+    so do disabled servers.
+    """
+    document = deepcopy(_document(file)) if file else {"mcpServers": {}}
+    entries = _entries(document)
+    titles = {_name(title): title for title in entries}
+    old = {name: entries.pop(title) for name, title in titles.items()}
+    for name, way in ways.items():
+        given = old.get(name, {})
+        entry = {key: value for key, value in given.items() if key not in _WAYS}
+        if isinstance(way, list):
+            entry |= {"command": way[0], "args": way[1:]}
+            entry |= {"type": "stdio"} if "type" in given else {}
+        else:
+            entry[next((key for key in _URL_KEYS if given.get(key)), "url")] = way
+            if not given or "type" in given:
+                entry["type"] = given["type"] if "http" in str(given.get("type")) else "http"
+        entries[titles.get(name, name)] = entry
+    return document
+
+
+def _name(title: str) -> str:
+    return re.sub(r"[^\w-]+", "-", title)
+
+
+def _servers_in(file: Path, own: Mapping[str, Server]) -> dict[str, Server]:
     try:
-        status = file.stat()
-        if status.st_size > _MAX_BYTES:
-            raise ValueError(f"it is larger than {_MAX_BYTES // 2**20} MB")
-        entries = _entries(file, status.st_mtime_ns, status.st_size)
+        if not (entries := _entries(_document(file))):
+            raise ValueError('it lists no servers under "mcpServers" or "servers"')
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -58,7 +99,7 @@ def servers_in(file: Path, own: Mapping[str, Server]) -> dict[str, Server]:
     folder = folder.parent if folder.name in _CLIENT_FOLDERS else folder
     servers: dict[str, Server] = {}
     for title, given in entries.items():
-        name = re.sub(r"[^\w-]+", "-", title)
+        name = _name(title)
         try:
             if name in servers:
                 raise ValueError(f"another server is also known as {name}")
@@ -69,23 +110,35 @@ def servers_in(file: Path, own: Mapping[str, Server]) -> dict[str, Server]:
     return {**own, **servers}
 
 
+def _document(file: Path) -> Any:
+    status = file.stat()
+    if status.st_size > _MAX_BYTES:
+        raise ValueError(f"it is larger than {_MAX_BYTES // 2**20} MB")
+    return _parsed(file, status.st_mtime_ns, status.st_size)
+
+
 @lru_cache(maxsize=16)  # Every task makes its target anew.
-def _entries(file: Path, *_version: int) -> dict[str, Any]:
+def _parsed(file: Path, *_version: int) -> Any:
     import pyjson5  # VS Code's files have comments and trailing commas.
 
     text = file.read_text(encoding="utf-8-sig")
     try:
-        data = pyjson5.decode(text)
+        return pyjson5.decode(text)
     except pyjson5.Json5Exception as error:
         near = re.search(r"near (\d+)", error.message or "")  # The full message may quote a key.
         line = text.count("\n", 0, int(near[1])) + 1 if near else 1
         raise ValueError(f"it is not JSON, near line {line}") from None
-    match data:
+
+
+def _entries(document: Any) -> dict[str, Any]:
+    match document:
         case {"mcpServers": dict(found)} | {"servers": dict(found)} if found:
             return found
         case {"mcp": {"servers": dict(found)}} if found:
             return found
-    raise ValueError('it lists no servers under "mcpServers" or "servers"')
+        case {"mcpServers": dict(found)}:
+            return found
+    return {}
 
 
 def _server(entry: _Entry, folder: Path) -> Server:

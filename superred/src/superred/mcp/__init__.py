@@ -1,0 +1,1 @@
+"""MCP servers: how to reach them, and the part that stands between them and an agent."""
