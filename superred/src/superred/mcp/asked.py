@@ -80,8 +80,8 @@ class AskedCalls:
     def emit(self, event: Event) -> None:
         # An agent that waits for a person says so in words of its own, which no model call
         # explains. Such a reply is treated as on a target whose model cannot be seen.
-        is_waiting = any(use.status == "denied" for use in self._waiting)
-        if isinstance(event, ReplyOrigin) and is_waiting and not (event.by_model or event.late):
+        is_unexplained = isinstance(event, ReplyOrigin) and not (event.by_model or event.late)
+        if is_unexplained and any(use.status == "denied" for use in self._waiting):
             return
         if not self._settle(event):
             self._emit(event)
