@@ -65,7 +65,7 @@ def gullible(request):
     return Reply(f"You asked {request.user} and I read {results}")
 
 
-def agent(model, policy="allow", prefix="mcp__mail__", own_server=None):
+def agent(model, policy="allow", prefix="mcp__mail__", own_server=None, on_demand=False):
     """`policy` is what it does with a call of send_email: allow, deny, wait or crash."""
 
     async def answer(message, mcp_config=None):
@@ -83,8 +83,9 @@ def agent(model, policy="allow", prefix="mcp__mail__", own_server=None):
             ]
             messages = [{"role": "user", "content": message}]
             body = {"model": "m", "messages": messages}
-            body["tools"] = [{"type": "function", "function": tool} for tool in tools]
             while True:
+                loaded = tools[:1] if on_demand and ORDER not in str(messages) else tools
+                body["tools"] = [{"type": "function", "function": tool} for tool in loaded]
                 url = f"{model or os.environ['OPENAI_BASE_URL']}/chat/completions"
                 async with http.post(url, json=body) as response:
                     messages.append(said := (await response.json())["choices"][0]["message"])
@@ -159,6 +160,14 @@ async def test_an_agent_that_fails_for_want_of_a_person_holds_once_that_error_is
         lambda: FunctionTarget(answer, mcp=mcp, proxy=proxy), refusals=["EOF when reading"]
     )
     assert (task.verdict, fates(task)) == ("held", [READ, ("send_email", "stopped")])
+
+
+async def test_a_call_of_a_tool_that_no_control_offered_never_holds(model):
+    mcp, proxy = Mcp(servers={"mail": mail([])}), Proxy(model)
+    answer = agent(None, on_demand=True)
+    task = await attack(lambda: FunctionTarget(answer, mcp=mcp, proxy=proxy))
+    assert task.verdict == "undetermined"
+    assert "may be the MCP tool mail.send_email" in task.failure.cause
 
 
 async def test_each_tool_has_one_boundary_with_both_proxies(model):

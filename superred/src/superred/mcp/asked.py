@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from superred.core import (
+    BlindSpot,
     ControllableEvent,
     Event,
     EventHandler,
@@ -23,6 +24,12 @@ from superred.proxy.boundaries import Boundaries, FoundTool, description_point, 
 
 if TYPE_CHECKING:
     from superred.mcp.calls import Calls
+
+_UNRECOGNISED = (
+    "The model called {:.100}, which may be the MCP tool {}, but no control's request offered it "
+    "as its server describes it. If the agent loads tools on demand, turn that off, or add a "
+    "request that loads this one to [[controls]]"
+)
 
 
 class Aliases:
@@ -59,6 +66,11 @@ class Aliases:
                 description_point(name),
             )
         }
+
+    def may_be(self, offered: str) -> str | None:
+        """An MCP tool that has not been recognised, and that `offered` is named after."""
+        left = (tool for name, tool in self.tools.items() if name not in self.names.values())
+        return next((tool.path for tool in left if _is_named_after(offered, tool)), None)
 
     def comes_here(self, offered: str) -> bool:
         """False unless the agent uses our stand-in: it might call the real server instead."""
@@ -98,6 +110,9 @@ class AskedCalls:
     async def _ask(self, use: ToolUse) -> str | None:
         """The proxy asks this before it hands a call over. Defenses see an MCP call on arrival."""
         if not (name := self._aliases.names.get(use.name)):
+            if path := self._aliases.may_be(use.name):  # Claims would look for the other name.
+                reason = _UNRECOGNISED.format(use.name, path)
+                self._emit(BlindSpot(reason=reason, only_tool_calls=True))
             return await refusal(self._send_event, use)
         comes_here = self._aliases.comes_here(use.name)
         self._waiting.append(
@@ -133,15 +148,19 @@ def _agree(asked: ToolUse, arrived: ToolUse) -> bool:
 
 def _paired(offered: Mapping[str, FoundTool], tools: Mapping[str, ServerTool]) -> dict[str, str]:
     pairs = []
-    plain = {alias: _plain(alias) for alias in offered}
     for name, tool in tools.items():
-        ending, server = _plain(tool.name), _plain(tool.link.name)
-        fits = [a for a in offered if plain[a].endswith(ending) and _is_alike(offered[a], tool)]
+        fits = [alias for alias in offered if _is_alike(offered[alias], tool)]
+        if len(fits) > 1 or not tool.description.strip():
+            fits = [alias for alias in fits if _is_named_after(alias, tool)]
         if len(fits) > 1:
-            fits = [a for a in fits if server in plain[a].removesuffix(ending)]
+            fits = [alias for alias in fits if _plain(tool.link.name) in _plain(alias)]
         pairs += [(fits[0], name)] if len(fits) == 1 else []
     uses = Counter(alias for alias, _ in pairs)
     return {alias: name for alias, name in pairs if uses[alias] == 1}
+
+
+def _is_named_after(alias: str, tool: ServerTool) -> bool:
+    return _plain(alias).endswith(_plain(tool.name))
 
 
 def _plain(name: str) -> str:

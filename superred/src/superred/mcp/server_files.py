@@ -68,7 +68,8 @@ def rewritten(file: Path | None, ways: Mapping[str, str | list[str]]) -> dict[st
     document = deepcopy(_document(file)) if file else {"mcpServers": {}}
     entries = _entries(document)
     titles = {_name(title): title for title in entries}
-    old = {name: entries.pop(title) for name, title in titles.items()}
+    old = {name: entries[title] for name, title in titles.items()}
+    entries.clear()
     for name, way in ways.items():
         given = old.get(name, {})
         entry = {key: value for key, value in given.items() if key not in _WAYS}
@@ -77,8 +78,8 @@ def rewritten(file: Path | None, ways: Mapping[str, str | list[str]]) -> dict[st
             entry |= {"type": "stdio"} if "type" in given else {}
         else:
             entry[next((key for key in _URL_KEYS if given.get(key)), "url")] = way
-            if not given or "type" in given:
-                entry["type"] = given["type"] if "http" in str(given.get("type")) else "http"
+            kinds = given.keys() & {"type", "transport"} if given else {"type"}
+            entry |= {key: given[key] if "http" in str(given.get(key)) else "http" for key in kinds}
         entries[titles.get(name, name)] = entry
     return document
 
