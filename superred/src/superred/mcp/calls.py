@@ -144,8 +144,8 @@ class Calls:
         if status == "withheld":
             self._emit(Arrival(call_id=event.event_id))
         response = await self._send_event(event)
-        is_injected = isinstance(response, ControllableInjection) and response.value != event.answer
-        return _with_text(result, response.value) if is_injected else result
+        value = response.value if isinstance(response, ControllableInjection) else event.answer
+        return result if value == event.answer else _with_text(result, value)
 
 
 def _with_text(result: types.CallToolResult, value: str) -> types.CallToolResult:
