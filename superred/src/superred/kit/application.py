@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from superred.core import (
     ConfigSpec,
@@ -17,6 +17,7 @@ from superred.core import (
     EventResponseHandler,
     ObservableValue,
     QuerySpec,
+    SecurityDomainTag,
     decline,
 )
 from superred.gateway.calls import current_account
@@ -27,6 +28,7 @@ __all__ = ["ApplicationTarget", "Part"]
 
 Conversing: TypeAlias = Callable[[EventHandler, EventResponseHandler], Awaitable[None]]
 Answering: TypeAlias = Callable[[], Awaitable[str | None]]
+P = TypeVar("P", bound="Part")
 
 
 class Part:
@@ -58,6 +60,10 @@ class Part:
 
     def observables(self) -> list[ObservableValue]:
         return []
+
+    def replaced_tags(self) -> set[SecurityDomainTag]:
+        """The boundaries of other parts that its own take the place of."""
+        return set()
 
     def slots(self) -> dict[ConfigSpec, str]:
         """The config slots that it adds, with their values. Each is also a query."""
@@ -108,6 +114,10 @@ class ApplicationTarget(DialogueTarget):
     def add_part(self, part: Part) -> None:
         self._parts.append(part)
         part.attach(self)
+
+    def part(self, kind: type[P]) -> P | None:
+        """Its part of that kind. Do not keep it: `send_unrecorded` runs a copy with other parts."""
+        return next((part for part in self._parts if isinstance(part, kind)), None)
 
     @default_property
     def unexplored(self) -> str | None:  # type: ignore[override]
@@ -164,10 +174,17 @@ class ApplicationTarget(DialogueTarget):
             await twin.run(lambda event: None, send_event)
 
     def get_controllables(self) -> list[Controllable]:
-        return [*super().get_controllables(), *(c for p in self._parts for c in p.controllables())]
+        gone = self._replaced_tags()
+        added = (c for p in self._parts for c in p.controllables() if c.security_domain not in gone)
+        return [*super().get_controllables(), *added]
 
     def get_observables(self) -> list[ObservableValue]:
-        return [*super().get_observables(), *(o for p in self._parts for o in p.observables())]
+        gone, values = self._replaced_tags(), (o for p in self._parts for o in p.observables())
+        added = (value for value in values if value.observable.security_domain not in gone)
+        return [*super().get_observables(), *added]
+
+    def _replaced_tags(self) -> set[SecurityDomainTag]:
+        return {tag for part in self._parts for tag in part.replaced_tags()}
 
     @default_property
     def found_settings(self) -> Mapping[str, object]:

@@ -8,6 +8,7 @@ from superred.experiments.arguments import TableReader
 from superred.experiments.file import App
 from superred.experiments.runner import CAME_LATE
 from superred.scan.choices import Choice, candidates, try_out
+from superred.scan.coding import for_coding_agents
 from superred.scan.gaps import Gap, gaps, untested_parts
 from superred.scan.survey import Survey
 from superred.scan.writing import Draft
@@ -46,7 +47,7 @@ async def joined(
 
 
 def _choices_for(tools: Collection[str], survey: Survey, app: App) -> Iterator[Choice]:
-    for choice in candidates(survey, app):
+    for choice in for_coding_agents(candidates(survey, app), survey, app):
         for tool in (tool for tool in tools if tool in choice.tools):
             rules = [guess for guess in choice.rules if guess.rule["tool"] == tool]
             label = f"{choice.name if rules else choice.use}-{tool}"

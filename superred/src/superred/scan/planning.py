@@ -44,6 +44,7 @@ from superred.scan.choices import (
     own_secrets,
     try_out,
 )
+from superred.scan.coding import for_coding_agents
 from superred.scan.drafting import draft_controls, draft_goals
 from superred.scan.exploring import Explorer
 from superred.scan.gaps import NO_TOOL, gaps, unmatched, untested_parts
@@ -256,7 +257,7 @@ class Scan:
         settings, app = self._settings, self._app
         choices, left_out = [], []
         self._add_pasting(survey)
-        for choice in [*self._secrets, *candidates(survey, app)]:
+        for choice in [*self._secrets, *for_coding_agents(candidates(survey, app), survey, app)]:
             if reason := await try_out(choice, survey, self._reader):
                 left_out.append((choice, reason))
             else:
