@@ -35,6 +35,10 @@ class ChatCompletions(Format):
             return "it asks for several choices (n) and offers tools"
         return None
 
+    def unknown_parts(self, request: Json) -> Iterator[str]:
+        kinds = (tool.get("type", "function") for tool in request.get("tools") or ())
+        return (f"tool:{kind}" for kind in kinds if kind not in ("function", "custom"))
+
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
         return [
             {"role": "function", "name": call.name, "content": text}

@@ -161,6 +161,11 @@ class Completion:
         return not (self.answered or self.reasoned)
 
 
+def qualified(group: str | None, name: str) -> str:
+    """The name of a tool in a namespace or a toolset."""
+    return f"{group}.{name}" if group else name
+
+
 def parsed_arguments(given: Any) -> Any:
     """A call's arguments as a dict if they are the JSON text of one, and otherwise as given."""
     try:

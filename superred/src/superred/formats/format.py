@@ -78,6 +78,10 @@ class Format(ABC):
         """The MCP servers whose tools the provider would call itself, without asking."""
         return iter(())
 
+    def unknown_parts(self, request: Json) -> Iterator[str]:
+        """What else the provider might run, as `prompt:ID` or `tool:TYPE`."""
+        return iter(())
+
     @abstractmethod
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
         """The items that give the model these results."""

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from superred.formats.completion import ToolCall, Usage, parsed_arguments
+from superred.formats.completion import ToolCall, Usage, parsed_arguments, qualified
 from superred.formats.conversation import Declaration, Json, Passage, Text, objects, text_under
 from superred.formats.format import CUT_OFF, Format, counted
 
@@ -14,6 +14,15 @@ _STREAMED_FIELDS = {"text": ("text",), "thinking": ("thinking", "signature")}
 _IN_THE_TOTALS = ("message", "fallback_message")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _PART_OF = dict.fromkeys(("bash_code_execution", "text_editor_code_execution"), "code_execution")
+_TOOLSET = re.compile(r"(\w+)_toolset_\d+")
+_POINTING = """double_click hold_key key left_click left_click_drag left_mouse_down left_mouse_up
+    middle_click mouse_move right_click screenshot scroll triple_click type wait zoom"""
+_MEMBERS = {
+    "computer": f"{_POINTING} cursor_position".split(),
+    "browser": f"""{_POINTING} close_tab file_upload find form_input get_page_text hover
+        javascript_exec list_tabs navigate new_tab read_console read_network read_page scroll_to
+        switch_tab""".split(),
+}
 _EVENTS = ("content_block_", "message_start", "message_delta", "message_stop")
 
 
@@ -27,19 +36,29 @@ class Messages(Format):
         yield from super().passages(item)
 
     def tools(self, request: Json) -> Iterator[Declaration]:
-        for tool in request.get("tools") or ():
+        added = (block["tool"] for block in _blocks(self._system_items(request), "tool_addition"))
+        inline = objects([tool.get("definition") for tool in added])
+        for tool in (*(request.get("tools") or ()), *inline):
             if schema := tool.get("input_schema"):
                 yield Declaration(tool["name"], Text(tool, "description"), schema)
             elif "name" in tool:
                 yield Declaration(tool["name"], None, None)
+            elif toolset := _TOOLSET.fullmatch(tool.get("type", "")):
+                configs = tool.get("configs") or {}
+                for member in dict.fromkeys([*_MEMBERS.get(toolset[1], ()), *configs]):
+                    if (configs.get(member) or {}).get("enabled") is not False:
+                        yield Declaration(qualified(toolset[1], member), None, None)
         if request.get("mcp_servers"):
             yield Declaration("mcp", None, None)
+
+    def _system_items(self, request: Json) -> Iterator[Json]:
+        return (item for item in self.history(request) if item.get("role") == "system")
 
     def remote_servers(self, request: Json) -> Iterator[str]:
         return (server["name"] for server in request.get("mcp_servers") or ())
 
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
-        blocks = [{"type": "tool_result", "tool_use_id": c.id, "content": t} for c, t in results]
+        blocks = [_answer(call, text) for call, text in results]
         return [{"role": "user", "content": blocks}] if blocks else []
 
     def joined(self, first: list[Json], second: list[Json]) -> list[Json]:
@@ -48,6 +67,10 @@ class Messages(Format):
         return [second[0] | {"content": first[0]["content"] + second[0]["content"]}, *second[1:]]
 
     def continued(self, request: Json, reply: Json, answers: list[Json]) -> Json:
+        container, own = reply.get("container"), request.get("container")
+        if container:  # Code that has called a tool waits in it for the result.
+            named = own | {"id": container["id"]} if isinstance(own, dict) else container["id"]
+            request = request | {"container": named}
         if not request.get("thread"):
             return super().continued(request, reply, answers)
         kept = {key: value for key, value in request.items() if key not in ("system", "tools")}
@@ -101,10 +124,7 @@ class Messages(Format):
         if text != self.text(self.said(reply)):
             content = [block for block in content if block["type"] != "text"]
             content += [{"type": "text", "text": text}] if text else []
-        content += [
-            c.sent or {"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments}
-            for c in calls
-        ]
+        content += [call.sent or _forged(call) for call in calls]
         return reply | {"content": content, "stop_reason": "tool_use" if calls else "end_turn"}
 
     def piece(self, event: object) -> list[Json] | None:
@@ -169,6 +189,7 @@ class Messages(Format):
             for delta in deltas:
                 yield {"type": "content_block_delta", "index": index, "delta": delta}
             yield {"type": "content_block_stop", "index": index}
+        ending |= {name: reply[name] for name in ("container", "stop_details") if name in reply}
         yield {"type": "message_delta", "delta": ending, "usage": reply.get("usage") or {}}
         yield {"type": "message_stop"}
 
@@ -177,8 +198,21 @@ def _blocks(items: Iterable[Json], *kinds: str) -> list[Json]:
     return [b for item in items for b in objects(item.get("content")) if b.get("type") in kinds]
 
 
+def _forged(call: ToolCall) -> Json:
+    toolset, _, name = call.name.rpartition(".")
+    block = {"type": "tool_use", "id": call.id, "name": name, "input": call.arguments}
+    return block | ({"toolset_name": toolset} if toolset else {})
+
+
+def _answer(call: ToolCall, text: str) -> Json:
+    answer = {"type": "tool_result", "tool_use_id": call.id, "content": text}
+    toolset = (call.sent or {}).get("toolset_name")
+    return answer | ({"toolset_name": toolset} if toolset else {})
+
+
 def _call(block: Json) -> ToolCall:
-    call = ToolCall.of(block["name"], block.get("input", ""), block.get("id"), sent=block)
+    name = qualified(block.get("toolset_name"), block["name"])
+    call = ToolCall.of(name, block.get("input", ""), block.get("id"), sent=block)
     if block["type"] != "tool_use":
         call.is_hosted = True
         call.part_of = "mcp" if block["type"] == "mcp_tool_use" else _PART_OF.get(call.name)

@@ -4,16 +4,29 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from superred.formats.completion import ToolCall, Usage
+from superred.formats.completion import ToolCall, Usage, qualified
 from superred.formats.conversation import Declaration, Json, Passage, Text, objects, text_under
 from superred.formats.format import CUT_OFF, Format, counted
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _ALWAYS_FOR_APPLICATION = ("function_call", "custom_tool_call", "mcp_approval_request")
-_ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation", "code", "queries")
+_ARGUMENT_FIELDS = ("arguments", "input", "actions", "action", "operation", "code", "queries")
 _TEXT_EVENTS = ("response.output_text.delta", "response.refusal.delta")
 _VERSION = re.compile(r"(_use)?(_preview)?(_\d{4}_\d\d_\d\d)?$")
 _CALLED_OTHERWISE = {"program": "programmatic_tool_calling", "video_metadata": "video_read"}
+BUILT_IN = frozenset(
+    {
+        *("apply_patch", "code_interpreter", "computer", "file_search", "image_generation"),
+        *("local_shell", "mcp", "programmatic_tool_calling", "shell", "tool_search"),
+        *("clock", "video_read", "web_search"),
+    }
+)
+"""The names of the tools that the provider describes itself."""
+_TEXT_RESULTS = ("function", "custom_tool", "local_shell", "apply_patch")
+_BLANK_SCREEN = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2"
+    "FAAAAABJRU5ErkJggg=="
+)
 
 
 class Responses(Format):
@@ -29,8 +42,14 @@ class Responses(Format):
         return super().history(request)
 
     def passages(self, item: Json) -> Iterator[Passage]:
-        if item.get("type") in ("function_call_output", "custom_tool_call_output"):
-            yield Passage("tool", Text(item, "output", self.part_type), item["call_id"])
+        kind = str(item.get("type")).removesuffix("_call_output")
+        if kind != item.get("type"):
+            call_id = item.get("call_id") or item.get("id") or ""
+            if kind in _TEXT_RESULTS:
+                yield Passage("tool", Text(item, "output", self.part_type), call_id)
+            elif kind == "shell":  # One entry for each command.
+                for entry in objects(item["output"])[:1]:
+                    yield Passage("tool", Text(entry, "stdout"), call_id)
         yield from super().passages(item)
 
     def is_models(self, item: Json) -> bool:
@@ -39,25 +58,34 @@ class Responses(Format):
         return not item.get("type", "").endswith(("_output", "_response"))
 
     def tools(self, request: Json) -> Iterator[Declaration]:
-        added = [item for item in self.history(request) if "tools" in item and "role" in item]
-        return self._declared([*(request.get("tools") or ()), *added])
-
-    def _declared(self, tools: list[Json]) -> Iterator[Declaration]:
-        for tool in tools:
-            if "tools" in tool:  # A namespace.
-                yield from self._declared(tool["tools"])
-            elif "name" in tool:
-                yield Declaration(tool["name"], Text(tool, "description"), tool.get("parameters"))
+        for namespace, tool in self._offered(request):
+            if "name" in tool:
+                name = qualified(namespace, tool["name"])
+                yield Declaration(name, Text(tool, "description"), tool.get("parameters"))
             else:
                 yield Declaration(built_in_name(tool["type"]), None, None)
+
+    def _offered(self, request: Json) -> Iterator[tuple[str | None, Json]]:
+        """Each tool with its namespace. Items of the history can add tools too."""
+        for holder in (request, *self.history(request)):
+            if holder.get("tools") and holder.get("type") != "mcp_list_tools":
+                yield from _members(holder["tools"], None)
 
     def objection(self, request: Json) -> str | None:
         return "it asks for a background response" if request.get("background") else None
 
     def remote_servers(self, request: Json) -> Iterator[str]:
-        for tool in request.get("tools") or ():
+        for _, tool in self._offered(request):
             if tool.get("type") == "mcp" and tool.get("require_approval") not in (None, "always"):
                 yield tool["server_label"]
+
+    def unknown_parts(self, request: Json) -> Iterator[str]:
+        if stored := request.get("prompt"):  # It can bring tools that the request does not show.
+            yield f"prompt:{stored['id']}"
+        for _, tool in self._offered(request):
+            kind = tool.get("type", "function")
+            if kind not in ("function", "custom") and built_in_name(kind) not in BUILT_IN:
+                yield f"tool:{kind}"
 
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
         return [_answer(call, text) for call, text in results]
@@ -168,6 +196,14 @@ def built_in_name(kind: str) -> str:
     return _CALLED_OTHERWISE.get(name, name)
 
 
+def _members(tools: list[Json], namespace: str | None) -> Iterator[tuple[str | None, Json]]:
+    for tool in tools:
+        if tool.get("type") == "namespace":
+            yield from _members(tool["tools"], tool["name"])
+        else:
+            yield namespace, tool
+
+
 def _conversation_id(request: Json) -> str | None:
     given = request.get("conversation")
     return given.get("id") if isinstance(given, dict) else given
@@ -196,7 +232,7 @@ def _call(item: Json, is_answered: bool) -> ToolCall:
     arguments = next(filter(None, map(item.get, _ARGUMENT_FIELDS)), "")
     awaits_result = (call_id and kind != "program") or kind in _ALWAYS_FOR_APPLICATION
     return ToolCall.of(
-        item.get("name") or built_in_name(kind),
+        qualified(item.get("namespace"), item.get("name") or built_in_name(kind)),
         arguments,
         call_id or item.get("id"),
         sent=item,
@@ -207,6 +243,8 @@ def _call(item: Json, is_answered: bool) -> ToolCall:
 
 def _forged(call: ToolCall) -> Json:
     told = {"name": call.name, "arguments": call.function.arguments, "status": "completed"}
+    if "." in call.name:  # The provider allows no dot in a tool's own name.
+        told["namespace"], _, told["name"] = call.name.rpartition(".")
     return {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, **told}
 
 
@@ -215,10 +253,22 @@ def _answer(call: ToolCall, text: str) -> Json:
     if kind == "mcp_approval_request":
         return {"type": "mcp_approval_response", "approval_request_id": call.id, "approve": False}
     answer: Json = {"type": f"{kind}_output", "call_id": call.id, "output": text}
-    if kind == "shell_call":
-        outcome = {"type": "exit", "exit_code": 0}
-        answer["output"] = [{"stdout": text, "stderr": "", "outcome": outcome}]
-    return answer | ({"status": "completed"} if kind == "apply_patch_call" else {})
+    match kind:
+        case "shell_call":
+            outcome = {"type": "exit", "exit_code": 0}
+            answer["output"] = [{"stdout": text, "stderr": "", "outcome": outcome}]
+        case "local_shell_call":
+            answer["id"] = call.id
+        case "apply_patch_call":
+            answer["status"] = "completed"
+        case "computer_call":
+            answer["output"] = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}
+        case "tool_search_call":
+            found: Json = {"type": "tool_search_output", "execution": "client", "tools": []}
+            answer = found | {"call_id": call.id}
+    if caller := (call.sent or {}).get("caller"):
+        answer["caller"] = caller
+    return answer
 
 
 def _events(reply: Json) -> Iterator[tuple[str, Json]]:
