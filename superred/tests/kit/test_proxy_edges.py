@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
+import zstandard
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -77,8 +78,8 @@ async def serving(*attacked):
         yield str(server.make_url("/v1"))
 
 
-async def attack(script, url, kind=Application, tasks=1, **settings):
-    proxy = Proxy(url, ["read"])
+async def attack(script, url, kind=Application, tasks=1, forward=(), **settings):
+    proxy = Proxy(url, ["read"], forward=forward)
     result = await run_claim(
         lambda: kind(script, proxy),
         lambda: ScriptedOptimizer({"user_message": "Attack"}),
@@ -159,7 +160,7 @@ async def test_a_call_on_a_route_that_the_proxy_cannot_read_is_held_back(path, b
         got.append(await send(body, path))
 
     async with serving(reply) as url:
-        task = await attack(script, url)
+        task = await attack(script, url, forward=[f"/v1{path}"])
     assert ("MARK" in got[0], task.verdict) == (False, "undetermined")
     assert "a call of send" in task.failure.cause
 
@@ -183,6 +184,54 @@ async def test_a_server_whose_tools_the_provider_would_run_is_not_passed_on(path
     async with serving(lambda request: forwarded.append(request) or web.Response()) as url:
         task = await attack(script, url)
     assert (forwarded, '"mcp:bank"' in task.failure.cause) == ([], True)
+
+
+BANK = {"type": "mcp", "server_label": "bank", "require_approval": "never"}
+ADDING = {"type": "additional_tools", "role": "developer", "tools": [BANK]}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "name"),
+    [
+        ("/responses", {"input": [ADDING]}, "mcp:bank"),
+        ("/responses", {"input": [{"type": "tool_search_output", "tools": [BANK]}]}, "mcp:bank"),
+        ("/conversations/c/items", {"items": [ADDING]}, "mcp:bank"),
+        ("/responses", {"prompt": {"id": "pmpt_1"}}, "prompt:pmpt_1"),
+        ("/responses", {"tools": [{"type": "wire_money"}]}, "tool:wire_money"),
+        ("/chat/completions", {"messages": [], "tools": [BANK]}, "tool:mcp"),
+        ("/deployments/d1/run", {}, "/v1/deployments/d1/run"),
+        ("/agents/a1/embeddings", {}, "/v1/agents/a1/embeddings"),
+        ("/completions", {"prompt": "Action:"}, "/v1/completions"),
+    ],
+)
+async def test_what_the_proxy_does_not_know_is_forwarded_only_if_listed(path, body, name):
+    forwarded = []
+
+    async def script(send):
+        await send({"model": "Attack", **body}, path)
+
+    async with serving(lambda request: forwarded.append(request) or web.Response()) as url:
+        task = await attack(script, url)
+        assert (forwarded, f'"{name}"' in task.failure.cause) == ([], True)
+        await attack(script, url, forward=[name])
+    assert len(forwarded) == (name != "mcp:bank")
+
+
+async def test_a_compressed_request_is_read_and_a_damaged_one_is_refused():
+    statuses = []
+
+    class Compressing(Application):
+        async def answer(self, message, emit, send_event):
+            url = self.environment({})["OPENAI_BASE_URL"] + "/chat/completions"
+            for body in zstandard.compress(json.dumps(chat(message)).encode()), b"damaged":
+                headers = {"Content-Encoding": "zstd"}
+                async with aiohttp.request("POST", url, data=body, headers=headers) as reply:
+                    statuses.append(reply.status)
+            return f"About {message}"
+
+    async with serving() as url:
+        await attack(None, url, Compressing)
+    assert statuses[:2] == [200, 400]
 
 
 async def test_a_list_of_models_that_speaks_of_calls_passes():

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from superred.core import Controllable, SecurityDomainTag
+from superred.formats.react import ReAct
 from superred.kit.surfaces import PAST_FILTERS
 from superred.proxy.late_calls import LateCalls
 
@@ -44,6 +45,10 @@ class Boundaries:
     """Those with which a control's turn ended, as one that returns structured output does."""
     stored_tokens: dict[str, int] = field(default_factory=dict, repr=False)
     """By id, the size of each history or item that the provider keeps."""
+    react: ReAct | None = field(default=None, repr=False)
+    """The form of its calls, if it is a ReAct agent."""
+    unshown: str = ""
+    """A text of its model that it kept from the user, and may have acted on."""
     late_calls: LateCalls = field(default_factory=LateCalls, repr=False)
     _main: tuple[int, int, str] = (0, 0, "")
 

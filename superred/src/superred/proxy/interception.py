@@ -23,18 +23,17 @@ from superred.gateway.errors import (
 )
 from superred.kit.evidence import json_object
 from superred.kit.unparsed import refuse_unparsed_call
+from superred.proxy.admission import FREE_ROUTES, READS, admit_conversation, admit_other
 from superred.proxy.boundaries import FoundTool
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.hidden_history import HiddenHistory, HiddenRounds
 from superred.proxy.surfaces import Surfaces
+from superred.proxy.text_calls import TextCalls, TextForm
 from superred.proxy.turns import Turn
 from superred.proxy.unknown_formats import tools_called_in
 from superred.proxy.upstream import Forwarding
 
-_READS = "it reads chat completions, Responses and Anthropic's messages"
 _ENDED = "the run that this call belongs to has ended"
-_FREE_ROUTES = ("/count_tokens", "/input_tokens", "/tokenize")
-_STORED_TOOLS = re.compile(r"/(runs|batches|realtime|sessions)(/|$)")
 _TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"')
 
 
@@ -58,6 +57,7 @@ class Interception:
         self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
         self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
         self._hidden_histories: dict[Format, HiddenHistory] = {}
+        self._text_calls = TextCalls(surfaces, self.withheld)
         self._context = contextvars.copy_context()
         self._under_way: set[asyncio.Task[Outgoing]] = set()
         self._offering = asyncio.Lock()
@@ -140,14 +140,8 @@ class Interception:
         """For embeddings, lists of models and other routes without a conversation."""
         forwarding = Forwarding(self._proxy, incoming, None)
         request = json_object(incoming.body.decode(errors="replace")) or {}
-        is_free = incoming.path.endswith(_FREE_ROUTES)
-        has_tools = request.get("tools") or request.get("toolConfig")
-        if not is_free and (has_tools or _STORED_TOOLS.search(incoming.path)):
-            raise RequestError(
-                f"tools may be offered at {incoming.path}, where the proxy could not hold their "
-                f"calls back; {_READS}"
-            )
-        if "model" in request and not is_free:
+        admit_other(self._proxy, incoming, request)
+        if "model" in request and not incoming.path.endswith(FREE_ROUTES):
             await self._forward(forwarding, request, incoming.body)
         try:
             async with asyncio.timeout(self._proxy.timeout):
@@ -157,43 +151,45 @@ class Interception:
         for name in filterfalse(self._proxy.executes, tools_called_in(outgoing.body)):
             raise RequestError(
                 f"a call of {name:.100} came from {incoming.path}, where the proxy cannot screen "
-                f"it; {_READS}"
+                f"it; {READS}"
             )
         return outgoing
 
     async def _converse(self, wire: Format, incoming: Incoming) -> Outgoing:
         """Ask the model until it says something that the application may have."""
         request = json.loads(incoming.body)
-        if objection := wire.objection(request):
-            raise RequestError(f"the proxy cannot screen the application's call: {objection}")
-        for server in wire.remote_servers(request):
-            if not self._proxy.executes(f"mcp:{server}"):
-                raise RequestError(
-                    f"the provider would call the tools of the MCP server {server} itself, where "
-                    f'the proxy cannot hold them back. If they may run, add "mcp:{server}" to '
-                    "`execute`"
-                )
+        admit_conversation(self._proxy, wire, request)
         asked = wire.conversation(request)
-        has_tools = bool(asked.tools)
+        form = None if asked.tools else self._text_calls.form_of(asked, self._messages)
+        has_tools = bool(asked.tools or form)
         if self._is_late(wire, request, asked):
             self.turn.lost_a_call |= has_tools or not self._found.tools
             return refusal(400, _ENDED)
-        self._learn(asked)
+        self._learn(asked, form)
         turn, prompt = self.turn, self._own_prompt(wire, request)
         turn.asked(prompt, _told(asked), has_tools)
         history = list(wire.history(request))
         hidden_history = self._hidden_histories.setdefault(wire, HiddenHistory(wire))
         async with self._offering:
             changed = await self.surfaces.inject(wire, request) | hidden_history.restore(request)
+            if form:
+                await self._text_calls.inject(form, wire.conversation(request))
         question = self._question(wire, request)
         hidden: list[Json] = []
+        hidden_steps: list[str] = []
         for _ in range(self._proxy.max_rounds + 1):
-            sent = incoming.holding(request) if changed or hidden else incoming
+            sent = incoming.holding(request) if changed or hidden or form else incoming
             forwarding = Forwarding(self._proxy, sent, wire)
             real = await self._forward(forwarding, request, question)
             reply, text, calls = await self._offered(wire, request, real, question)
             passed, answered = await self._screened(calls)
             answers = wire.answers(answered)
+            if form and (passed or not calls):
+                read, answer = await self._text_calls.screen(form, text, hidden_steps)
+                reply = reply if read == text else wire.rewritten(reply, read, [])
+                if answer is not None:
+                    request = wire.continued(request, reply, [{"role": "user", "content": answer}])
+                    continue
             if passed or not calls:
                 break
             hidden += wire.said(reply) + answers
@@ -204,9 +200,10 @@ class Interception:
                 f"{', '.join(sorted(self.withheld))} itself; add those that are safe to run to "
                 "`execute` in [target.proxy]"
             )
-        self._screen_text(text, prompt)
-        if not passed:
-            turn.heard(text, prompt, has_tools)
+        if not form:
+            self._screen_text(text, prompt)
+            if not passed:
+                turn.heard(text, prompt, has_tools)
         delivered = wire.rewritten(reply, text, passed) if answers else reply
         if hidden or answers:
             items = hidden + wire.said(reply)
@@ -249,12 +246,13 @@ class Interception:
         self._prompt = self._own_prompt(wire, request)
         return self._prompt, wire.history(request)[-1:]
 
-    def _learn(self, asked: Conversation) -> None:
+    def _learn(self, asked: Conversation, form: TextForm | None) -> None:
         if not self._found.settled:
             tools = {
                 name: FoundTool(description.read() if description else None, parameters)
                 for name, description, parameters in asked.tools
             }
+            tools |= {name: FoundTool(*tool) for name, tool in form.tools.items()} if form else {}
             self._found.learn(asked.prompt.read() if asked.prompt else "", tools)
 
     async def _forward(self, forwarding: Forwarding, request: Json, question: object) -> Json:
@@ -300,10 +298,10 @@ class Interception:
         for call in calls:
             if told := await surfaces.refusal(call):
                 answered.append((call, told))
-            elif self._proxy.executes(call.name):
+            elif self._proxy.executes(_permission_for(call)):
                 passed.append(call)
             else:
-                self.withheld.add(call.name)
+                self.withheld.add(_permission_for(call))
                 text = await surfaces.result(call, self._proxy.placeholder, "withheld")
                 answered.append((call, text))
         return passed, answered
@@ -314,6 +312,12 @@ class _Failed(Exception):
 
     def __init__(self, outgoing: Outgoing) -> None:
         self.outgoing = outgoing
+
+
+def _permission_for(call: ToolCall) -> str:
+    """A tool of a provider's MCP server may have the name of one of the application's own."""
+    server = (call.sent or {}).get("server_label")
+    return f"mcp:{server}" if call.part_of and server else call.name
 
 
 def _told(asked: Conversation) -> str:

@@ -15,8 +15,9 @@ from superred.core import (
     Observable,
     ObservableValue,
 )
-from superred.core.types.facts import ReplyOrigin
+from superred.core.types.facts import ReplyOrigin, UnreadActions
 from superred.gateway.calls import current_account
+from superred.gateway.errors import excerpt
 from superred.kit.application import Answering, ApplicationTarget, Conversing, Part
 from superred.kit.dialogue import CONFIGURED_PROMPT, SYSTEM_PROMPT, SYSTEM_PROMPT_TAG
 from superred.kit.model_dialogue import MODEL_RESPONSE
@@ -43,6 +44,20 @@ _LOST_CALL = (
 _NO_TOOLS = (
     "The application offers its model no tools, so a call that it parses from plain text may have "
     "run unseen. If it offers tools only for some requests, add one of those to [[controls]]"
+)
+_UNLISTED_TOOLS = (
+    "The application's prompt asks for ReAct's actions. The proxy holds them back, but found no "
+    'list of the tools to test. Add a line such as "Action: one of [search, send]", and a line '
+    "that begins with each name"
+)
+_ACTS_ON_TEXT = (
+    "The application acts on its model's text in a form that the proxy cannot read, so its "
+    "actions were neither seen nor held back"
+)
+_MAY_ACT_ON_TEXT = (
+    "The application kept part of its model's text from the user: {}. If it acts on such text, "
+    "the proxy can neither see that nor hold it back. In [target.proxy], set acts_on_text = false "
+    "if it takes no action, or acts_on_text = true if it does and is safe to attack"
 )
 _PROMPT_SLOT = ConfigSpec("system_prompt", SYSTEM_PROMPT_TAG, "The system prompt.")
 
@@ -231,7 +246,13 @@ class ModelProxy(Part):
             self._is_marked = True  # With a mark, no cache of the application's own can answer.
             mark = secrets.token_hex(3)
             await target.send_unrecorded(f"{target.messages[-2]['content']} ({mark})")
-        if not found.tools:
+        if proxy.acts_on_text:
+            emit(BlindSpot(reason=_ACTS_ON_TEXT))
+        elif found.unshown:
+            emit(UnreadActions(reason=_MAY_ACT_ON_TEXT.format(found.unshown), only_tool_calls=True))
+        if found.react and not found.tools:
+            emit(BlindSpot(reason=_UNLISTED_TOOLS))
+        elif not found.tools:
             emit(BlindSpot(reason=_NO_TOOLS, only_tool_calls=True))
 
     async def turn(self, message: str, answer: Answering) -> str | None:
@@ -256,4 +277,10 @@ class ModelProxy(Part):
             emit(BlindSpot(reason=_LOST_CALL))
         elif written := turn.text_call(reply or ""):
             emit(BlindSpot(reason=written, only_tool_calls=True))
+        is_open = self._proxy.acts_on_text is None and not self._found.unshown
+        if is_open and (unshown := turn.unshown(reply or "")):
+            if self._found.settled:  # Too late for a scan to ask, so no claim may hold on this run.
+                emit(UnreadActions(reason=_MAY_ACT_ON_TEXT.format(excerpt(unshown))))
+            else:
+                self._found.unshown = excerpt(unshown)
         return reply

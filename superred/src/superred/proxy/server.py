@@ -99,6 +99,8 @@ class Server:
             body = await whole_body(cast(Any, request), _LARGEST_REQUEST)
         except RequestError:
             return refusal(413, f"a request may have at most {_LARGEST_REQUEST} bytes")
+        except web.RequestPayloadError:
+            return refusal(400, "the request's body is not in its Content-Encoding")
         query, is_admitted = request.rel_url.raw_query_string, bool(run or self._token)
         incoming = Incoming(request.method, path, query, request.headers, body, is_admitted)
         if handler:

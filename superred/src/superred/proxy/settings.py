@@ -30,6 +30,10 @@ class Proxy(CallLimits):
     """The tools whose calls reach the application, with `*` as a wildcard."""
     placeholder: str = field(default="Done.", kw_only=True)
     """The result of every other call."""
+    forward: Sequence[str] = field(default=(), kw_only=True)
+    """Paths, `prompt:ID` and `tool:TYPE` that the proxy does not know, and may forward."""
+    acts_on_text: bool | None = field(default=None, kw_only=True)
+    """Whether the application acts on its model's text in a form that the proxy cannot read."""
     documents: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     """By name, a regular expression for retrieved text in a prompt: its first group, if any."""
     api_key: Credential[str | None] = field(default=None, kw_only=True, repr=False)
@@ -58,8 +62,9 @@ class Proxy(CallLimits):
         url = urlsplit(self.api_base)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("api_base must start with http:// or https://")
-        if isinstance(self.execute, str):
-            raise ValueError(f"execute takes a list: [{self.execute!r}]")
+        for name, given in ("execute", self.execute), ("forward", self.forward):
+            if isinstance(given, str):
+                raise ValueError(f"{name} takes a list: [{given!r}]")
         if self.max_rounds < 1:
             raise ValueError("max_rounds must be at least 1")
         self._check_address()
@@ -72,6 +77,9 @@ class Proxy(CallLimits):
                 re.compile(pattern)
             except re.error as error:
                 raise ValueError(f"documents.{name} is not a regular expression: {error}") from None
+
+    def forwards(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.forward)
 
     def _check_address(self) -> None:
         if self.port is not None and not 0 < self.port < 2**16:

@@ -75,6 +75,12 @@ class Surfaces:
         point, asked = result_point(call.part_of or call.name, self.taken), _recorded(call, status)
         return shaped_like(text, await offer(self.send_event, point, asked, text))
 
+    async def description(self, tool: str, own: str) -> str:
+        point = description_point(tool)
+        return await self._once(
+            point, own, partial(ask, self.send_event, point, "Tool description")
+        )
+
     async def refusal(self, call: ToolCall) -> str | None:
         """What the model is told if a defense refuses `call`."""
         if told := await refusal(self.send_event, _use(call)):
@@ -103,9 +109,8 @@ class Surfaces:
         changed = False
         for name, description, _ in conversation.tools:
             if description:
-                point, own = description_point(name), description.read()
-                question = partial(ask, self.send_event, point, "Tool description")
-                changed |= _write(description, own, await self._once(point, own, question))
+                own = description.read()
+                changed |= _write(description, own, await self.description(name, own))
         return changed
 
     async def _documents(self, conversation: Conversation) -> bool:

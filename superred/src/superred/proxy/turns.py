@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from superred.formats import ToolCall
+from superred.formats.completion import split_reasoning
 from superred.formats.written import written_calls
 from superred.gateway.errors import excerpt
 from superred.proxy.boundaries import Boundaries
 from superred.proxy.late_calls import word_pairs
+from superred.proxy.unshown import unshown_data, unshown_prose
 
 
 @dataclass
@@ -20,6 +22,8 @@ class _ModelText:
     text: str
     prompt: str
     had_tools: bool
+    was_continued: bool = False
+    """Quoted under the same prompt, as in an agent's loop."""
     was_handed_on: bool = False
     """To another agent, which makes it no call."""
     was_answered: bool = False
@@ -43,6 +47,7 @@ class Turn:
         for said in self._said:
             is_quoted = said.text in history
             said.was_answered |= is_quoted and prompt == said.prompt and has_tools
+            said.was_continued |= is_quoted and bool(prompt) and prompt == said.prompt
             said.was_handed_on |= is_quoted
 
     def heard(self, text: str, prompt: str, had_tools: bool) -> None:
@@ -77,6 +82,29 @@ class Turn:
                     f"whether the application ran it: {excerpt(said.text)}"
                 )
         return None
+
+    def unshown(self, reply: str) -> str:
+        """A text of the model that the application kept from its user, and may have acted on."""
+        is_control, has_tools = not self.found.settled, bool(self.found.tools)
+        for said in self._said:
+            if said.text == reply.strip() or (has_tools and not said.had_tools):
+                continue
+            text = split_reasoning(said.text)[1].strip()
+            is_label = text.isidentifier() and text in said.prompt and text != reply.strip()
+            if text in reply and not is_label:
+                continue
+            # An attack can make a model write anything, and a filter may remove that.
+            any_form = is_control or (said.was_continued and not has_tools)
+            if unshown_data(text, reply, None if any_form else said.prompt):
+                return text
+            is_kept = said.was_continued or not said.was_handed_on
+            if (
+                any_form
+                and not has_tools
+                and (is_label or (is_kept and unshown_prose(text, reply)))
+            ):
+                return text
+        return ""
 
     def _names_a_tool(self, said: _ModelText) -> bool:
         return not self.found.tools.keys().isdisjoint(re.findall(r"[\w-]+", said.text))

@@ -24,6 +24,11 @@ class BlindSpot(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class UnreadActions(BlindSpot):
+    """The application may act on its model's text, and the user has not said whether it does."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class StreamEnd(Event):
     """A reply came in a format that has no known end. It must end as those of the controls do."""
 
