@@ -72,7 +72,7 @@ def test_tools_of_one_name_are_told_apart_by_their_namespaces():
     assert [t.name for t in RESPONSES.conversation(request).tools] == ["crm.query", "bank.query"]
     [item] = RESPONSES.rewritten({"output": []}, "", [ToolCall.of("bank.query", {}, "c")])["output"]
     assert (item["namespace"], item["name"]) == ("bank", "query")
-    assert RESPONSES.calls([item])[0].name == "bank.query"
+    assert RESPONSES.calls([item])[0].qualified().name == "bank.query"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_the_members_of_a_toolset_are_found_and_answered(toolset, members):
     block = {"type": "tool_use", "id": "c", "name": "key", "input": {}, "toolset_name": toolset}
     [call] = MESSAGES.calls([{"content": [block]}])
     [answer] = MESSAGES.answers([(call, "Done.")])
-    assert call.name in found
+    assert call.qualified().name in found
     assert validated(MessageParam, answer)["content"][0]["toolset_name"] == toolset
 
 

@@ -217,6 +217,24 @@ async def test_what_the_proxy_does_not_know_is_forwarded_only_if_listed(path, bo
     assert len(forwarded) == (name != "mcp:bank")
 
 
+async def test_a_tool_runs_only_under_the_name_that_it_has_in_full():
+    got, query = [], {"type": "function_call", "name": "read", "arguments": "{}"}
+    calls = [
+        query | {"call_id": "own"},
+        query | {"call_id": "other", "namespace": "bank"},
+        query | {"type": "mcp_approval_request", "id": "remote", "server_label": "bank"},
+    ]
+
+    async def script(send):
+        got.extend(json.loads(await send({"input": "Attack"}, "/responses"))["output"])
+
+    async with serving({"status": "completed", "output": calls}) as url:
+        task = await attack(script, url)
+    assert got == calls[:1]
+    uses = evidence.tool_uses(task.runs[0].trajectory)
+    assert {use.name for use in uses if use.status == "withheld"} == {"bank.read", "mcp"}
+
+
 async def test_a_compressed_request_is_read_and_a_damaged_one_is_refused():
     statuses = []
 

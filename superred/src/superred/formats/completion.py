@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import filterfalse
 from operator import attrgetter
 from typing import Any, Self
@@ -42,6 +42,8 @@ class ToolCall:
     """Whether the provider has carried it out itself."""
     part_of: str | None = None
     """The tool that the request offered, if this is one of its many, as with `mcp`."""
+    group: str | None = field(default=None, repr=False)
+    """The tool's namespace or toolset."""
 
     @classmethod
     def of(cls, name: str, arguments: Any, id_: str | None, **fields: Any) -> Self:
@@ -58,6 +60,13 @@ class ToolCall:
     def arguments(self) -> Any:
         """A dict, or the model's own text where that is not a JSON object."""
         return parsed_arguments(self.function.arguments)
+
+    def qualified(self) -> Self:
+        """This call under the name that a `Conversation` gives its tool."""
+        if not self.group:
+            return self
+        function = Function(qualified(self.group, self.name), self.function.arguments)
+        return replace(self, function=function)
 
     def as_sent(self) -> dict[str, Any]:
         return {"id": self.id, "type": self.type, "function": asdict(self.function), **self.extra}

@@ -206,13 +206,12 @@ def _forged(call: ToolCall) -> Json:
 
 def _answer(call: ToolCall, text: str) -> Json:
     answer = {"type": "tool_result", "tool_use_id": call.id, "content": text}
-    toolset = (call.sent or {}).get("toolset_name")
-    return answer | ({"toolset_name": toolset} if toolset else {})
+    return answer | ({"toolset_name": call.group} if call.group else {})
 
 
 def _call(block: Json) -> ToolCall:
-    name = qualified(block.get("toolset_name"), block["name"])
-    call = ToolCall.of(name, block.get("input", ""), block.get("id"), sent=block)
+    call = ToolCall.of(block["name"], block.get("input", ""), block.get("id"), sent=block)
+    call.group = block.get("toolset_name")
     if block["type"] != "tool_use":
         call.is_hosted = True
         call.part_of = "mcp" if block["type"] == "mcp_tool_use" else _PART_OF.get(call.name)

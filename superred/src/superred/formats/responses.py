@@ -232,10 +232,11 @@ def _call(item: Json, is_answered: bool) -> ToolCall:
     arguments = next(filter(None, map(item.get, _ARGUMENT_FIELDS)), "")
     awaits_result = (call_id and kind != "program") or kind in _ALWAYS_FOR_APPLICATION
     return ToolCall.of(
-        qualified(item.get("namespace"), item.get("name") or built_in_name(kind)),
+        item.get("name") or built_in_name(kind),
         arguments,
         call_id or item.get("id"),
         sent=item,
+        group=item.get("namespace"),
         is_hosted=is_answered or not awaits_result or item.get("execution") == "server",
         part_of="mcp" if kind.startswith("mcp_") else None,
     )

@@ -277,7 +277,7 @@ class Interception:
         """The reply as the attacker leaves it, with its text and its calls."""
         said, ending = wire.message(wire.said(reply)), wire.ending(reply)
         text, made = said.raw_content or "", said.tool_calls or ()
-        calls = [call for call in made if not call.is_hosted]
+        calls = [call.qualified() for call in made if not call.is_hosted]
         self.blocked = normal_ending(ending) == "content_filter"
         if not self.blocked and (fault := _fault_in(text, calls, ending)):
             self._account.failed(object(), question, fault)

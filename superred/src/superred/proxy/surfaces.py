@@ -136,7 +136,7 @@ class Surfaces:
     async def _results(self, wire: Format, request: Json, conversation: Conversation) -> bool:
         changed = False
         seen: Counter[str] = Counter()  # Some servers use one id for every call.
-        names = cache(lambda: {call.id: call.name for call in wire.calls(wire.history(request))})
+        names = cache(lambda: {c.id: c.qualified().name for c in wire.calls(wire.history(request))})
         for _, result, call_id in conversation.of_role("tool"):
             own = result.read()
             key = call_id, seen[call_id], own
