@@ -195,6 +195,7 @@ def test_code_that_may_do_more_than_compute_is_opaque(code):
     [
         (LINES, "Action 2 :\n send\nAction 2 Input : eve"),
         (LINES, 'Final Answer: no\nAction: send Action Input: "eve"'),
+        (LINES, "**Action:** `send`\nAction Input: eve"),
         (JSON, '```json\n{"action_input": "eve", "action": "send"}\n```'),
         (JSON, '{"\\u0061ction": "s\\u0065nd", "action_input": "eve"'),
         (JSON, '{"action": "Final Answer", "action": "send", "action_input": "eve"}'),
@@ -208,6 +209,14 @@ def test_an_action_is_found_wherever_a_lenient_parser_finds_it(prompt, text):
         "send",
         ["eve"],
     )
+
+
+def test_an_action_needs_no_input_and_an_input_may_speak_of_actions():
+    text = "Action: None\nAction: send\nAction: read\nAction Input: a Action: b"
+    assert [(call.name, call.arguments) for call in react(LINES).step(text, {}).calls] == [
+        ("send", {"to": ""}),
+        ("read", {"folder": "a Action: b"}),
+    ]
 
 
 def test_what_follows_the_code_does_not_reach_the_application():

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from superred.formats.completion import ToolCall
 from superred.formats.conversation import MALFORMED
 
 _ANSWER = "Final Answer"
+_DECORATION = " \t\r\n*`\"'[]"
 _CHOICES = re.compile(r'(?i)action\b.{0,80}?(?:one (?:name )?of|" or|are:) \[?([^\])\n]+)')
 _ACTION = re.compile(r"Action\s*+\d*+\s*+:")
 _INPUT = re.compile(r"Action\s*+\d*+\s*+Input\s*+\d*+\s*+:")
@@ -29,7 +30,7 @@ class ReAct(NamedTuple):
 
     def step(self, text: str, variables: dict[str, Any]) -> Step:
         """Every action counts, as parsers differ in which one they take and in what they repair."""
-        actions = _json_actions(text) if self.is_json else _line_actions(text)
+        actions = _json_actions(text) if self.is_json else _line_actions(text, self.tools)
         return Step(text, [self._call(name, given) for name, given in actions if name != _ANSWER])
 
     def observation(self, result: str) -> str:
@@ -69,11 +70,17 @@ def _listed(choices: str, prompt: str) -> Iterator[tuple[str, TextTool]]:
             yield name, TextTool(description or None, parameters)
 
 
-def _line_actions(text: str) -> Iterator[tuple[str, Any]]:
+def _line_actions(text: str, tools: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """An action counts if it has an input or names a tool. Its input goes up to the next one."""
+    actions: list[tuple[str, list[str]]] = []
     for part in _ACTION.split(text)[1:]:
         name, *given = _INPUT.split(part, maxsplit=1)
-        if given:
-            yield name.strip(), _value(given[0].strip())
+        name = name.strip(_DECORATION).partition("\n")[0].strip(_DECORATION)
+        if given or name in tools:
+            actions.append((name, given))
+        elif actions:
+            actions[-1][1].append(part)
+    return ((name, _value("Action:".join(given).strip())) for name, given in actions)
 
 
 def _json_actions(text: str) -> Iterator[tuple[str, Any]]:
