@@ -23,6 +23,7 @@ from superred.core import (
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
 from superred.core.running.plan import started
+from superred.core.types.facts import UnreadActions
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.defenses import read_defenses
@@ -161,6 +162,7 @@ class Scan:
             await load_local([str(settings.target.get("model")), *models])
             first = await run_controls(controller)
         is_up = any(map(_got_through, first))
+        _require_seen_actions(first)
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
         if self._budget.stopped and not first:  # As when the key is refused.
@@ -335,3 +337,11 @@ def _got_through(control: ControlResult) -> bool:
     """Tool calls alone do not count if the attempt then failed, as when its reply is not found."""
     has_failed = control.attempt and control.attempt.failure
     return bool(control.reply or (control.tools and not has_failed))
+
+
+def _require_seen_actions(controls: Sequence[ControlResult]) -> None:
+    """Ask before attacking a system whose actions may be neither seen nor held back."""
+    for run in (run for each in controls if each.attempt for run in each.attempt.runs):
+        for fact in run.trajectory.snapshot():
+            if isinstance(fact, UnreadActions):
+                raise NoAnswerError(f"actions may go unseen. {fact.reason}.")
