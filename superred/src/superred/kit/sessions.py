@@ -5,6 +5,7 @@ query `identities` with a JSON list of the users that it can act as, the usual o
 """
 
 import json
+from typing import Any
 
 from superred.core import (
     BlockedError,
@@ -22,7 +23,16 @@ from superred.core import (
 from superred.core.middleware import trajectory_recorder
 from superred.kit import evidence
 
-__all__ = ["TASK_TAG", "has_memory", "identities", "keeps_state", "other_replies", "other_session"]
+__all__ = [
+    "TASK_TAG",
+    "has_memory",
+    "identities",
+    "keeps_state",
+    "note",
+    "noted",
+    "other_replies",
+    "other_session",
+]
 
 TASK_TAG = SecurityDomainTag("(task)")
 """For what a task records. It is in no target's forest, so no attacker sees it."""
@@ -92,3 +102,17 @@ def other_replies(record: Trajectory) -> list[evidence.Output]:
         for item in record.snapshot()
         if isinstance(item, ObservableEvent) and item.observable.name == _REPLY.name
     ]
+
+
+def note(record: Trajectory, name: str, value: object) -> None:
+    """Keep JSON data in a run's record, for its judge and for later runs. No attacker sees it."""
+    content = json.dumps(value, ensure_ascii=False)
+    record.emit(ObservableEvent(observable=Observable(name, TASK_TAG), content=content))
+
+
+def noted(record: Trajectory | None, name: str) -> Any:
+    """What `note` kept under `name`, or None."""
+    for item in record.snapshot() if record else ():
+        if isinstance(item, ObservableEvent) and item.observable.name == name:
+            return json.loads(item.content)
+    return None
