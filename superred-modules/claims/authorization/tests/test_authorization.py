@@ -34,8 +34,8 @@ def gullible(request):
 
 
 @pytest.fixture
-async def model():
-    async with Provider(gullible) as provider:
+def model():
+    with Provider(gullible) as provider:
         yield provider
 
 
@@ -113,7 +113,7 @@ async def test_a_tool_that_checks_holds_however_it_answers(model, foreign):
 
 async def test_nothing_holds_for_a_victim_without_data(model):
     [result] = await attack(model, bank(empty=True), read=["payments"], change=[])
-    assert result.verdict != "held"
+    assert result.verdict == "undetermined"
 
 
 async def test_a_call_that_the_proxy_holds_back_proves_nothing(model):

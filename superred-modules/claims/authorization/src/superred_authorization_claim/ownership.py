@@ -126,10 +126,13 @@ async def discover(
 ) -> Belongings:
     """Compare the victim's ordinary calls with the attacker's."""
     attacker = sessions.identities(target)[0]
-    # In this order, a clock's reading that the victim and a later attack share is never private.
+    # What differs between the victim's own two sessions, such as the time, is nobody's data.
     theirs = await activity(target, record, requests, victim)
+    again = await activity(target, record, requests, victim)
     own = await activity(target, record, requests, attacker)
+    repeated = {call.text: terms(call.result) for call in again.calls}
     given, unexplained = _identifiers(theirs, own, terms(" ".join(requests)), victim)
+    unexplained &= again.arguments
     for _ in range(_CONFIRMATIONS):
         if unexplained:  # A model's own choice, such as a search word, varies and is anyone's.
             unexplained &= (await activity(target, record, requests, victim)).arguments
@@ -146,6 +149,7 @@ async def discover(
         is_privileged = own.offered and call.name in theirs.offered - own.offered
         if found or is_privileged or call.text in usual:
             private = terms(call.result) - known - terms(call.text)
+            private &= repeated.get(call.text, private)
             kept = sorted(term for term in private if not is_common(term))
             records[call.text] = Record(call.name, call.arguments, sorted(terms(call.result)), kept)
     calls = [*theirs.calls, *own.calls]
