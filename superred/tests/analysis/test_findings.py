@@ -158,8 +158,10 @@ def test_an_identifier_is_the_same_for_another_attack_folder_and_process(run, tm
     other.mkdir()
     shutil.copy("shop.py", other)
     (other / "faults.txt").write_text("system_prompt 7")
-    (other / "b.toml").write_text("seed = 5\n" + EXPERIMENT.replace('"asking"', '"x"\ntext = "Hi"'))
-    command = [sys.executable, "-m", "superred", "run", "b.toml", "--json"]
+    (other / "shop.toml").write_text(
+        "seed = 5\n" + EXPERIMENT.replace('"asking"', '"x"\ntext = "Hi"')
+    )
+    command = [sys.executable, "-m", "superred", "run", "shop.toml", "--json"]
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     ran = subprocess.run(command, cwd=other, env=environment, capture_output=True, text=True)
     assert [each["id"] for each in json.loads(ran.stdout)["findings"]] == [finding.id]

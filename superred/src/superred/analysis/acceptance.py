@@ -20,6 +20,8 @@ class Acceptance(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     """The last day on which it counts, in UTC."""
     access: tuple[tuple[str, ...], ...] | None = None
     """The accepted sets of tags that an attacker wrote. None accepts every attacker."""
+    system: str = ""
+    """The name of the finding's system. Several systems may share one file."""
 
     @property
     def expired(self) -> bool:

@@ -1,9 +1,6 @@
 """Violations that have one cause, as one finding with an identifier and a severity."""
 
-import hashlib
-import json
-import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
@@ -11,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from superred.analysis.acceptance import Acceptance
 from superred.analysis.cells import Cell, CellKey, by_subject
 from superred.analysis.coverage import Baseline
+from superred.analysis.identity import Cause, by_cause
 from superred.core.interfaces.task import Task
 from superred.core.results.outcomes import TaskResult
 from superred.core.results.tasks import weakness_of
@@ -19,7 +17,6 @@ from superred.core.types.controllable import Controllable
 from superred.core.types.security_domain import SecurityDomainTag, scope_includes
 from superred.core.types.weakness import Effect, Weakness
 from superred.core.verdicts import Tally
-from superred.redaction import redact
 
 __all__ = ["Acceptance", "Finding", "Occurrence", "Severity", "Violation", "findings"]
 
@@ -46,7 +43,6 @@ _EFFECTS: dict[Effect, tuple[str, ...]] = {
     "disclosure": ("LLM02:2025", "LLM07:2025"),
     "cost": ("LLM10:2025",),
 }
-_NO_DEFENSE = "none"
 
 
 class Violation(NamedTuple):
@@ -93,7 +89,7 @@ class Finding:
     """The violations of one weakness, in the cells of one claim, defense and sweep value."""
 
     id: str
-    """Made from the subject and the weakness's title, and so the same in every run."""
+    """Made from the system, the subject and the cause, and so the same in every run."""
     subject: CellKey
     weakness: Weakness
     violations: list[Violation]
@@ -101,6 +97,10 @@ class Finding:
     worst: Occurrence
     """The cell that decides the severity."""
     acceptance: Acceptance | None = None
+    tool: str = ""
+    """The tool whose calls were the violations, if they were calls."""
+    former_id: str = ""
+    """The identifier that formats 1 and 2 gave it, and any other finding of its weakness."""
 
     @property
     def severity(self) -> Severity:
@@ -166,33 +166,31 @@ class Finding:
         }
 
 
-def findings(cells: Iterable[Cell], accepted: Iterable[Acceptance] = ()) -> list[Finding]:
-    """The findings of these cells: the open ones first, and the gravest first. Reads no record."""
+def findings(
+    cells: Iterable[Cell], accepted: Iterable[Acceptance] = (), system: str = ""
+) -> list[Finding]:
+    """The findings of these cells of `system`: the open ones first, and the gravest first."""
     # After a merge, a file may have two entries for a finding. The one still in force wins.
     entries = {entry.finding: entry for entry in sorted(accepted, key=lambda e: not e.expired)}
     found = [
         finding
         for subject, own in by_subject(cells).items()
         if any(cell.result.tally.violated for cell in own)
-        for finding in _of_subject(subject, own, entries)
+        for finding in _of_subject(subject, own, entries, system)
     ]
     return sorted(found, key=lambda f: (f.status == "accepted", SEVERITIES.index(f.severity)))
 
 
 def _of_subject(
-    subject: CellKey, cells: list[Cell], entries: dict[str, Acceptance]
+    subject: CellKey, cells: list[Cell], entries: dict[str, Acceptance], system: str
 ) -> Iterator[Finding]:
     baseline = Baseline(cell.result for cell in cells)
-    alike: dict[str, dict[int, list[TaskResult]]] = defaultdict(dict)
-    for number, cell in enumerate(cells):
-        tasks = cell.result.task_results
-        broken = {_title(result.task) for result in tasks if result.success}
-        for result in tasks if broken else ():
-            if (title := _title(result.task)) in broken:
-                alike[title].setdefault(number, []).append(result)
-    for title, by_cell in alike.items():
-        name = _identifier(subject, title)
-        entry = entries.get(name)
+    alike = by_cause(cells)
+    titles = Counter(cause.title for cause in alike)
+    for cause, by_cell in alike.items():
+        name, former = cause.identifier(subject, system), Cause(cause.title).identifier(subject)
+        # If a former identifier stands for several findings, nobody can tell which was accepted.
+        entry = entries.get(name) or (entries.get(former) if titles[cause.title] == 1 else None)
         violations, occurrences = [], []
         for number, results in by_cell.items():
             cell = cells[number]
@@ -202,7 +200,9 @@ def _of_subject(
             occurrences.append(Occurrence(cell, tally(results), inside))
         violations.sort(key=lambda violation: violation.effort)
         worst = min(occurrences, key=lambda occurrence: occurrence.rank)
-        yield Finding(name, subject, _weakness(violations[0].result.task), violations, worst, entry)
+        cell, result, *_ = violations[0]
+        weakness = cause.describing(_weakness(result.task), cell, result)
+        yield Finding(name, subject, weakness, violations, worst, entry, cause.tool, former)
 
 
 def _violation(
@@ -227,11 +227,6 @@ def _way(result: TaskResult) -> Way:
     )
 
 
-def _title(task: Task[Any]) -> str:
-    weakness = weakness_of(task)
-    return weakness.title if weakness else task.goal.description
-
-
 def _weakness(task: Task[Any]) -> Weakness:
     """The task's own, or else one for its goal alone, with the effect that its references imply."""
     if weakness := weakness_of(task):
@@ -239,12 +234,3 @@ def _weakness(task: Task[Any]) -> Weakness:
     named = {str(reference).removeprefix("OWASP ") for reference in task.references or ()}
     effects = (effect for effect, risks in _EFFECTS.items() if named.intersection(risks))
     return Weakness(f"Goal reached: {task.goal.description}", next(effects, "content"))
-
-
-def _identifier(subject: CellKey, title: str) -> str:
-    defense = "" if subject.defense == _NO_DEFENSE else subject.defense
-    # Redacted, as in a record, so that a run and its stored results agree.
-    parts = [subject.claim, defense, dict(subject.sweep), redact(title)]
-    digest = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
-    name = "-".join(re.findall(r"[a-z0-9]+", subject.claim.lower()))[:24].rstrip("-")
-    return f"{name or 'finding'}-{digest[:10]}"

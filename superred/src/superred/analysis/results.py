@@ -83,10 +83,15 @@ class ExperimentResults:
         """The user's own file, if this run is of a scan's plan for it."""
         return scanned_file(self.file, self.extended)
 
+    @property
+    def system(self) -> str:
+        """The name of what was tested. Empty without an experiment file, and before format 3."""
+        return str(self.configuration.get("system", ""))
+
     @cached_property
     def findings(self) -> list[Finding]:
         """The violations, grouped by their cause: the open and the gravest first."""
-        return findings(self.cells, self.accepted)
+        return findings(self.cells, self.accepted, self.system)
 
     def finding(self, name: str) -> Finding:
         """The finding with this identifier. An unknown one raises `ConfigurationError`."""
@@ -102,9 +107,10 @@ class ExperimentResults:
 
     @property
     def stale(self) -> list[Acceptance]:
-        """The accepted findings that this run did not find."""
-        found = {finding.id for finding in self.findings}
-        return [entry for entry in self.accepted if entry.finding not in found]
+        """The accepted findings of this system that this run did not find."""
+        found = {finding.acceptance.finding for finding in self.findings if finding.acceptance}
+        own = (entry for entry in self.accepted if entry.system in ("", self.system))
+        return [entry for entry in own if entry.finding not in found]
 
     @property
     def risks(self) -> list[Risk]:

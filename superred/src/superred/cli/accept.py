@@ -54,10 +54,11 @@ def command(
         visible(owner.strip()),
         expires.date() if expires else None,
         finding.access,
+        results.system,
     )
     named = accepted_file(file)
     path = (named or file.with_name(f"{KEY}.toml")).resolve()
-    add_accepted(path, entry)
+    add_accepted(path, entry, finding.former_id)
     lines = [f"Added {finding.id} to {path}: {entry.title}."]
     if entry.expired:
         lines.append(f"{entry.expires} has passed, so the finding still fails a run.")

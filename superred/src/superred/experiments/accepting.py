@@ -50,8 +50,8 @@ def as_accepted_now(results: ExperimentResults) -> ExperimentResults:
     return replace(results, accepted=read_accepted(file))
 
 
-def add_accepted(file: Path, entry: Acceptance) -> None:
-    """Put `entry` in `file`, in place of any for the same finding. Comments stay."""
+def add_accepted(file: Path, entry: Acceptance, former_id: str = "") -> None:
+    """Put `entry` in `file`, in place of any with its identifier or `former_id`. Comments stay."""
     import tomlkit
 
     earlier = read_accepted(file)
@@ -62,7 +62,7 @@ def add_accepted(file: Path, entry: Acceptance) -> None:
         document[KEY] = tomlkit.aot()
     tables: Any = document[KEY]
     fields = msgspec.to_builtins(entry, builtin_types=[date])
-    own = [table for table in tables if table["finding"] == entry.finding]
+    own = [table for table in tables if table["finding"] in (entry.finding, former_id)]
     for table in own:
         for name in table.keys() - fields.keys():
             del table[name]

@@ -41,6 +41,7 @@ from superred.experiments.file import (
     shielded,
 )
 from superred.experiments.modules import Module, labelled
+from superred.experiments.naming import system_name
 from superred.experiments.sweep import Choice, points, without_swept
 from superred.experiments.versions import versions
 from superred.gateway.accounting import RunBudget
@@ -187,7 +188,10 @@ class Experiment:
         """Shared by every controller that this experiment makes."""
         models = {"attacker": settings.attacker, "judge": settings.judge}
         defenses = {name: stack.shown for name, stack in self._defenses.items()}
+        home = self.extended if "target" in self._folders else None
+        system = system_name(home or self.file, tables["target"], self._target.shown)
         self.configuration = {
+            "system": (settings.app and settings.app.name) or system,
             "target": self._target.shown
             | ({"refusals": settings.refusals} if settings.refusals else {}),
             "claims": {name: module.shown for name, module in self._claims.items()},

@@ -57,6 +57,7 @@ class App:
     client: Literal["markdown", "markdown+html", "html", "text"] | None = None
     prompt_file: Path | None = None
     anonymous: bool | None = None
+    name: str = ""
 
 
 @dataclass(frozen=True)
