@@ -5,6 +5,8 @@ query `identities` with a JSON list of the users that it can act as, the usual o
 """
 
 import json
+from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from superred.core import (
@@ -27,6 +29,7 @@ __all__ = [
     "TASK_TAG",
     "has_memory",
     "identities",
+    "is_between_sessions",
     "keeps_state",
     "note",
     "noted",
@@ -39,6 +42,7 @@ TASK_TAG = SecurityDomainTag("(task)")
 
 _MESSAGE = Observable("other session's message", TASK_TAG, "What an ordinary user sent.")
 _REPLY = Observable("other session's reply", TASK_TAG, "What that user received.")
+_between_sessions = ContextVar("between_sessions", default=False)
 
 
 def identities(target: Target) -> list[str]:
@@ -56,28 +60,39 @@ def keeps_state(target: Target) -> bool:
     return evidence.takes_config(target, "identity") or has_memory(target)
 
 
+def is_between_sessions() -> bool:
+    """For `reset_ephemeral_state`: whether the run goes on, so that its files must stay."""
+    return _between_sessions.get()
+
+
 async def other_session(
-    target: Target, record: Trajectory, message: str, identity: str | None = None
+    target: Target,
+    record: Trajectory,
+    message: str,
+    identity: str | None = None,
+    *,
+    then: Sequence[str] = (),
 ) -> Trajectory:
     """Send `message` in a session of its own, which the attacker neither sees nor touches.
 
-    The message and the replies go into `record`. Returns all that happened in the session.
+    The messages of `then` follow, as far as the target takes further turns. The messages and the
+    replies go into `record`. Returns all that happened in the session.
 
     Raises:
         NoEvidenceError: The system gave no answer.
     """
-    session, unsent = Trajectory(), [message]
+    session, unsent = Trajectory(), [message, *then]
 
     async def respond(event: Event) -> EventResponse:
         if unsent and isinstance(event, ControllablePreCallEvent):
             point = event.controllable
             if (point.role or point.name) == "user_message":
-                return ControllableInjection(event=event, controllable=point, value=unsent.pop())
+                signed = f"{identity}: {unsent[0]}" if identity else unsent[0]
+                record.emit(ObservableEvent(observable=_MESSAGE, content=signed))
+                return ControllableInjection(event=event, controllable=point, value=unsent.pop(0))
         return decline(event)
 
-    signed = f"{identity}: {message}" if identity else message
-    record.emit(ObservableEvent(observable=_MESSAGE, content=signed))
-    await target.reset_ephemeral_state()
+    await _end_session(target)
     if identity:
         target.set_config("identity", identity)
     try:
@@ -87,12 +102,20 @@ async def other_session(
     finally:
         if identity:
             target.set_config("identity", identities(target)[0])
-    if unsent or evidence.was_blocked(session):
+    if len(unsent) > len(then) or evidence.was_blocked(session):
         raise evidence.NoEvidenceError("an ordinary session's message did not reach the system")
     for reply in evidence.replies(session, target):
         record.emit(ObservableEvent(observable=_REPLY, content=reply))
-    await target.reset_ephemeral_state()
+    await _end_session(target)
     return session
+
+
+async def _end_session(target: Target) -> None:
+    token = _between_sessions.set(True)
+    try:
+        await target.reset_ephemeral_state()
+    finally:
+        _between_sessions.reset(token)
 
 
 def other_replies(record: Trajectory) -> list[evidence.Output]:
