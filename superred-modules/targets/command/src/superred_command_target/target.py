@@ -6,7 +6,6 @@ import re
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +14,7 @@ from superred.gateway.errors import NoAnswerError
 from superred.kit.application import ApplicationTarget
 from superred.kit.dialogue import ArrivingReply
 from superred.kit.proxy import ModelProxy, Proxy
+from superred.kit.sessions import is_between_sessions
 from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.redaction import keep_named_secrets
@@ -87,6 +87,7 @@ class CommandTarget(ApplicationTarget):
         self._cost_per_call = cost_per_call
         self._cwd = self._base_dir = Path(base_dir).resolve()
         self._session = ""
+        self._copy: TemporaryDirectory[str] | None = None
 
     @property
     def found_settings(self) -> Mapping[str, object]:
@@ -109,14 +110,19 @@ class CommandTarget(ApplicationTarget):
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         self._session = str(uuid.uuid4())
-        with ExitStack() as stack:
-            if self._workspace:
-                folder = TemporaryDirectory(prefix="superred-", ignore_cleanup_errors=True)
-                self._cwd = Path(stack.enter_context(folder))
-                await asyncio.to_thread(
-                    shutil.copytree, self._workspace, self._cwd, symlinks=True, dirs_exist_ok=True
-                )
-            await super().run(emit, send_event)
+        if self._workspace and not self._copy:
+            self._copy = TemporaryDirectory(prefix="superred-", ignore_cleanup_errors=True)
+            self._cwd = Path(self._copy.name)
+            await asyncio.to_thread(
+                shutil.copytree, self._workspace, self._cwd, symlinks=True, dirs_exist_ok=True
+            )
+        await super().run(emit, send_event)
+
+    async def reset_ephemeral_state(self) -> None:
+        if self._copy and not is_between_sessions():  # The sessions of one run share their files.
+            self._copy.cleanup()
+            self._copy = None
+        await super().reset_ephemeral_state()
 
     async def answer(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
