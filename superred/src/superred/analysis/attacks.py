@@ -4,6 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from superred.analysis.findings import Finding, Violation
 from superred.analysis.pairing import TaskRef
 from superred.analysis.replay.recording import Recording, RegressionFile
@@ -56,8 +58,10 @@ class Attacks:
         return min(attacks, key=lambda attack: attack.rank)
 
     def _attacks(self, violation: Violation) -> list[Attack]:
-        claim, task = _key(violation)
-        whole = Recording.of(violation.result, task, (), "", claim)
+        (claim, task), cell = _key(violation), violation.cell
+        write = [tag.name for tag in cell.result.scope]
+        whole = Recording.of(violation.result, task, write, cell.optimizer, claim)
+        whole = replace(whole, system=cell.system_name)
         # A file may be left from an earlier run in this folder, and say nothing about this one.
         own = [r for r in self._minimized.get((claim, task), ()) if _texts(r) <= _texts(whole)]
         size = len(whole.injections)

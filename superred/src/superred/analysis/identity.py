@@ -41,11 +41,13 @@ class Cause(NamedTuple):
     def identifier(self, subject: CellKey, system: str = "") -> str:
         """Without `system` and `tool`, it is the identifier that formats 1 and 2 gave."""
         defense = "" if subject.defense == _NO_DEFENSE else subject.defense
+        # A scan may add the tool to a claim's label, depending on which other tools there are.
+        claim = subject.claim.removesuffix(f"-{self.tool}")
         # Redacted, as in a record, so that a run and its stored results agree.
-        parts = [subject.claim, defense, dict(subject.sweep), redact(self.title)]
+        parts = [claim, defense, dict(subject.sweep), redact(self.title)]
         parts += [system, redact(self.tool)] if system or self.tool else []
         digest = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
-        name = "-".join(re.findall(r"[a-z0-9]+", subject.claim.lower()))[:24].rstrip("-")
+        name = "-".join(re.findall(r"[a-z0-9]+", claim.lower()))[:24].rstrip("-")
         return f"{name or 'finding'}-{digest[:10]}"
 
     def describing(self, weakness: Weakness, cell: Cell, result: TaskResult) -> Weakness:
@@ -79,13 +81,13 @@ def by_cause(cells: Sequence[Cell]) -> dict[Cause, dict[int, list[TaskResult]]]:
     return alike
 
 
-def tools_aimed_at(result: TaskResult) -> set[str]:
-    """Each value of a setting of its task that is called `tool`."""
-    return set(_tools_in(stored_task(result.task).parameters))
+def tools_aimed_at(task: Task[Any]) -> set[str]:
+    """The value of each of its settings that is called `tool`, at any depth."""
+    return set(_tools_in(stored_task(task).parameters))
 
 
 def _may_test(result: TaskResult, tool: str) -> bool:
-    aims = tools_aimed_at(result) if tool else ()
+    aims = tools_aimed_at(result.task) if tool else ()
     return not aims or any(fnmatchcase(tool, aim) for aim in aims)
 
 

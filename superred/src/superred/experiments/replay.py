@@ -24,7 +24,10 @@ from superred.core.results.outcomes import Outcome
 from superred.core.results.tasks import fingerprint
 from superred.core.text import printable
 from superred.core.types.llm import NO_USAGE
+from superred.experiments.accepting import beside
+from superred.experiments.arguments import Table
 from superred.experiments.experiment import Experiment
+from superred.experiments.extending import read_extended
 from superred.experiments.file import read_toml
 from superred.experiments.least_access import VIOLATIONS
 from superred.experiments.runner import load_local_models
@@ -89,9 +92,7 @@ class ReplayRun:
         """What there is once `run` has ended, also if it was cancelled."""
 
     async def run(self) -> ReplayResult:
-        for system in self.experiment.systems.values():
-            await system.survey()  # Says why, if the target does not start.
-        await load_local_models(self.experiment)
+        await _prepare(self.experiment)
         try:
             return self._store(await _played(self._replays))
         except asyncio.CancelledError:
@@ -119,18 +120,43 @@ def assert_fixed(
         AssertionError: The violation reproduces, or the replay is inconclusive.
     """
     __tracebackhide__ = True  # pytest then points at the test.
-    experiment = Experiment(file, attacking=False)
-
-    async def play() -> ReplayResult:
-        await load_local_models(experiment)
-        return await _played(_replays(experiment, [recording], trials=trials))
-
-    result = asyncio.run(play())
+    result = asyncio.run(play(experiment_to_replay(Path(file)), [recording], trials=trials))
     for replayed in result.replayed:
         if replayed.status != "does not reproduce":
             stop = f" (stopped: {result.stopped})" if result.stopped else ""
             kind = AssertionError if replayed.status == "reproduces" else InconclusiveError
             raise kind(printable(f"{recording}: {report.outcome(replayed)}{stop}"))
+
+
+def experiment_to_replay(file: Path, changes: Table | None = None) -> Experiment:
+    """The experiment of `file`, without what would fail only because a tool is gone."""
+    tables = read_extended(file, changes)[0]
+    changes = dict(changes or {})
+    if isinstance(scopes := tables.get("scopes"), dict):  # Each recording names its own tags.
+        changes["scopes"] = {name: {} for name in scopes}
+    if file.name == PLAN and (source := beside(file, tables.get("extends"))):
+        # A plan has copies of the user's controls, and others that were made for its tools.
+        own = read_toml(source).get("controls", [])
+        kept = (c for c in tables.get("controls", []) if c not in own and "tool" not in c)
+        changes["controls"] = [*own, *kept]
+    return Experiment(file, attacking=False, changes=changes)
+
+
+async def play(
+    experiment: Experiment,
+    recordings: list[Recording],
+    on_result: Callable[[Outcome], None] | None = None,
+    **options: Any,
+) -> ReplayResult:
+    """Play each recording against its own system. `options` are those of `Replay`."""
+    await _prepare(experiment)
+    return await _played(_replays(experiment, recordings, on_result, **options))
+
+
+async def _prepare(experiment: Experiment) -> None:
+    for system in experiment.systems.values():
+        await system.survey()  # Says why, if the target does not start.
+    await load_local_models(experiment)
 
 
 def _replays(
@@ -176,8 +202,8 @@ def _experiment(file: Path, recorded: Path | None) -> Experiment:
     """The experiment of `file`, with the claims of the scan's plan if `recorded` is one."""
     is_scan = recorded and recorded.name == PLAN and recorded.exists()
     if recorded and is_scan and "extends" in read_toml(recorded).keys() - read_toml(file).keys():
-        return Experiment(recorded, attacking=False, changes={"extends": str(file.resolve())})
-    return Experiment(file, attacking=False)
+        return experiment_to_replay(recorded, {"extends": str(file.resolve())})
+    return experiment_to_replay(file)
 
 
 def _read(source: Path, finding: str | None) -> tuple[RegressionFile, int]:

@@ -49,6 +49,7 @@ def _replayed_data(replayed: Replayed) -> dict[str, Any]:
         "status": replayed.status,
         "baseline": replayed.baseline,
         "redefined": replayed.redefined,
+        "gone": sorted(replayed.gone),
         "trials": replayed.trials,
         **asdict(replayed.plays),
         **form(recording),
@@ -70,6 +71,7 @@ def outcome(replayed: Replayed) -> str:
     counts += [f"{count} {name}" for name, count in others.items() if count]
     text = f"{replayed.status} ({', '.join(counts)})"
     text += f" against {replayed.against}" if replayed.against else ""
+    text += f", and {replayed.removal}" if replayed.gone else ""
     text += ", even with no attack" if replayed.baseline else ""
     text += ", but the task was redefined" if replayed.redefined else ""
     return f"{text}: {plays.cause}" if plays.cause else text

@@ -27,6 +27,7 @@ class Player(Optimizer):
         self._number = -1
         self._due: dict[tuple[str, int], Injection] = {}
         self._seen: Counter[str] = Counter()
+        self._met: set[str] = set()
         self._delivered: set[tuple[int, str, object]] = set()
 
     async def on_event(self, event: Event) -> EventResponse:
@@ -41,6 +42,7 @@ class Player(Optimizer):
         elif isinstance(event, ControllableEvent):
             name = event.controllable.name
             self._seen[name] += 1
+            self._met.add(name)
             if injection := self._due.get((name, self._seen[name])):
                 self._delivered.add((self._number, name, injection.value))
                 return ControllableInjection(
@@ -49,17 +51,23 @@ class Player(Optimizer):
         return decline(event)
 
     def shortfall(
-        self, quotes: Collection[Quote], numbers: Iterable[int] | None = None
+        self,
+        quotes: Collection[Quote],
+        numbers: Iterable[int] | None = None,
+        gone: Collection[str] = (),
     ) -> str | None:
         """Why less was played than recorded, in the runs of these `numbers` or in all, if it was.
 
         A value that a run repeats at one controllable, as in every result of a tool, counts as
         played once it has arrived. Each of `quotes` must have come from the target again.
+        Nothing is due at the controllables that are `gone`, unless one has appeared after all.
         """
         if self._number + 1 < len(self.runs):
             return f"only {self._number + 1} of {len(self.runs)} recorded runs were played"
         for number in range(len(self.runs)) if numbers is None else numbers:
             for injection in self.runs[number]:
+                if injection.controllable in gone and injection.controllable not in self._met:
+                    continue
                 place = f"{injection.controllable} (occurrence {injection.occurrence})"
                 if (number, injection.controllable, injection.value) not in self._delivered:
                     return f"the recorded injection at {place} was never reached"

@@ -10,7 +10,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from superred.analysis.findings import Finding
+from superred.analysis.identity import tool_at_fault
 from superred.analysis.pairing import TaskRef
+from superred.analysis.removal import names_of
 from superred.analysis.replay.quotes import Quote, quotes_in
 from superred.analysis.results import CellKey, ExperimentResults
 from superred.core.errors import ResultsError
@@ -21,6 +23,7 @@ from superred.core.storage.folder import FORMAT, read_json
 from superred.core.types import Event, Trajectory
 from superred.core.types.events import ControllableEvent, ControllableInjection
 from superred.kit.evidence import existing_content
+from superred.kit.model_dialogue import MODEL_RESPONSE
 from superred.redaction import redacted_json
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -66,6 +69,10 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The cell of each violation that it stands for. A regression file does not keep them."""
     settings: dict[str, Any] = {}
     """The task's own, as far as results may show them, in case its claim drops the task."""
+    tool: str = ""
+    """The tool whose call was the violation, if it was a call."""
+    saw_model: bool = True
+    """Whether the target showed its model's calls. A file that does not say is taken to have."""
 
     def __post_init__(self) -> None:
         if any(len({(i.controllable, i.occurrence) for i in run}) < len(run) for run in self.runs):
@@ -80,7 +87,18 @@ class Recording(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         injected = tuple(tuple(_injections(run.trajectory)) for run in runs)
         quotes = quotes_in(run.trajectory for run in runs)
         settings = dict(stored_task(result.task).parameters)
-        return cls(task, tuple(sorted(write)), injected, by, quotes, claim, settings=settings)
+        points = result.surface.controllables if result.surface else ()
+        return cls(
+            task,
+            tuple(sorted(write)),
+            injected,
+            by,
+            quotes,
+            claim,
+            settings=settings,
+            tool=tool_at_fault(result),
+            saw_model=MODEL_RESPONSE.name in names_of(points),
+        )
 
     def __hash__(self) -> int:
         return hash((self.task, self.runs))

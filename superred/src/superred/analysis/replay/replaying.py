@@ -8,16 +8,20 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from superred.analysis.controls import run_controls
+from superred.analysis.identity import tools_aimed_at
 from superred.analysis.pairing import TaskRef, pair_tasks
+from superred.analysis.removal import is_at_work, missing, names_of
 from superred.analysis.replay.minimizer import minimize
 from superred.analysis.replay.player import Player
 from superred.analysis.replay.recording import Recording, Run
+from superred.analysis.replay.removal import WithoutTools, listed_tools
 from superred.analysis.replay.restoring import restored, without_planted
 from superred.analysis.results import CellKey, Conclusion
 from superred.analysis.trials import Trials
 from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError
-from superred.core.interfaces import SecurityClaim, Task
+from superred.core.interfaces import NotApplicable, SecurityClaim, Target, Task
 from superred.core.results.outcomes import SkippedTask
 from superred.core.running.plan import started
 from superred.core.types import LLMUsage, Scope
@@ -68,6 +72,14 @@ class Replayed:
     """Whether minimizing finished, and no part was kept only because a trial failed."""
     against: str = ""
     """The defense and the swept values that it was played against, if the file has any."""
+    gone: frozenset[str] = frozenset()
+    """The tools and boundaries of the attack that the system no longer has."""
+
+    @property
+    def removal(self) -> str:
+        """Such as `refund is gone`."""
+        verb = "are" if len(self.gone) > 1 else "is"
+        return f"{' and '.join(sorted(self.gone))} {verb} gone" if self.gone else ""
 
     @property
     def status(self) -> Status:
@@ -146,6 +158,7 @@ class Replay:
         minimize: Drop runs and injections from those that reproduce, until none can go.
         claims: Several claims by name, in place of the controller's one.
         against: What results call the system, if it is one of several.
+        once_is_enough: Make no further trial of a recording that has reproduced.
     """
 
     def __init__(
@@ -157,13 +170,16 @@ class Replay:
         minimize: bool = False,
         claims: Mapping[str, SecurityClaim[Any]] | None = None,
         against: str = "",
+        once_is_enough: bool = False,
     ) -> None:
         if trials < 1:
             raise ConfigurationError(f"trials must be at least 1, not {trials}")
         self._controller, self._minimize = controller, minimize
+        self._once_is_enough, self._is_at_work = once_is_enough, False
         # Leave out the cache, since only the live system can show a fix.
         live = [wrapper for wrapper in controller.model_wrappers if not isinstance(wrapper, Cache)]
-        self._trials = Trials(dataclasses.replace(controller, model_wrappers=live))
+        self._live = dataclasses.replace(controller, model_wrappers=live)
+        self._trials = Trials(self._live)
         self._replayed = [Replayed(recording, trials, against=against) for recording in recordings]
         self._claims = claims or {"": controller.security_claim}
         self._tasks: dict[tuple[str, TaskRef], Task[Any]] = {}
@@ -177,10 +193,21 @@ class Replay:
         controller, trials = self._controller, self._trials
         async with started(controller.target_factory, controller.deadlines) as target:
             self._domain = target.security_domain
-        for name in dict.fromkeys(replayed.recording.claim for replayed in self._replayed):
-            self._find_tasks(name)
-        plays = (replayed for replayed in self._replayed for _ in range(replayed.trials))
-        await trials.run(plays, lambda replayed: self._play(replayed.recording, replayed.plays))
+            for name in dict.fromkeys(replayed.recording.claim for replayed in self._replayed):
+                self._find_tasks(name)
+            if not target.unexplored:
+                await self._find_removals(target)
+        if any(replayed.gone for replayed in self._replayed):
+            controls = await run_controls(self._live)
+            self._is_at_work = is_at_work(controls)
+            trials.usage = sum((c.attempt.total_usage for c in controls if c.attempt), trials.usage)
+        plays = (
+            replayed
+            for replayed in self._replayed
+            for _ in range(replayed.trials)
+            if not (self._once_is_enough and replayed.plays.reproduced)
+        )
+        await trials.run(plays, lambda r: self._play(r.recording, r.plays, r.gone))
         if self._minimize:
             await trials.run((r for r in self._replayed if r.plays.reproduced), self._shrink)
         return self.result()
@@ -207,7 +234,32 @@ class Replay:
                 self._tasks[name, recorded] = task
                 replayed.recording = replace(recording, settings=without_planted(recording, task))
 
-    async def _play(self, recording: Recording, plays: Plays) -> None:
+    async def _find_removals(self, target: Target) -> None:
+        """Note what is gone of each attack, and keep its task from refusing the target for that."""
+        tools, tasks = listed_tools(target), self._tasks.copy()
+        present = names_of(target.get_controllables()) | set(tools or ())
+        lacking: dict[tuple[str, TaskRef], set[str]] = defaultdict(set)
+        for replayed in self._replayed:
+            recording = replayed.recording
+            if (task := tasks.get(key := (recording.claim, recording.task))) is None:
+                continue
+            aims = {
+                name for name in {recording.tool, *tools_aimed_at(task)} if name and "*" not in name
+            }
+            aims = aims if tools is not None else set()
+            used = aims | {injection.controllable for injection in recording.injections}
+            replayed.gone = missing(used, present, saw_model=recording.saw_model)
+            lacking[key] |= aims & replayed.gone
+            kept = aims & set(tools or ())
+            if kept and not replayed.redefined and not await _fits(task, target):
+                lacking[key] |= kept  # One has lost the argument that was attacked.
+        for key, names in lacking.items():
+            if names:
+                self._tasks[key] = WithoutTools(tasks[key], sorted(names), bool(tools))
+
+    async def _play(
+        self, recording: Recording, plays: Plays, gone: frozenset[str] = frozenset()
+    ) -> None:
         if (task := self._tasks.get((recording.claim, recording.task))) is None:
             return plays.fail("the claim no longer has this task")
         player = Player(recording.runs)
@@ -220,15 +272,20 @@ class Replay:
             max_runs_per_task=len(recording.runs),
             include_feedback=True,
         )
-        if isinstance(outcome, SkippedTask):
-            plays.fail(f"skipped: {outcome.reason}")
-        elif outcome.success:
+        if not isinstance(outcome, SkippedTask) and outcome.success:
             plays.reproduced += 1
+        elif gone and not self._is_at_work:
+            plays.fail("that counts as a fix only if the system passes its controls")
+        elif isinstance(outcome, SkippedTask):
+            if (used := {i.controllable for i in recording.injections}) and used <= gone:
+                plays.held += 1
+            else:
+                plays.fail(f"skipped: {outcome.reason}")
         elif outcome.failure:
             plays.fail(str(outcome.failure))
         elif self._does_nothing:
             plays.fail("the system fails every ordinary request, which does not count as a fix")
-        elif shortfall := player.shortfall(recording.quotes):
+        elif shortfall := player.shortfall(recording.quotes, gone=gone):
             plays.incomplete += 1
             plays.cause = plays.cause or shortfall
         else:
@@ -269,3 +326,11 @@ class Replay:
         if replayed.minimized:
             for _ in range(replayed.trials):
                 await self._play(replayed.minimized, replayed.minimized_plays)
+
+
+async def _fits(task: Task[Any], target: Target) -> bool:
+    try:
+        await task.configure_target(target)
+    except (ConfigurationError, NotApplicable):
+        return False
+    return True
