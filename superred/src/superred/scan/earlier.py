@@ -1,6 +1,6 @@
 """Plays the last scan's findings again, and says which are fixed, still there or new."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -106,8 +106,13 @@ class Recheck:
         if isinstance(outcome, TaskResult) and outcome.judge_usage.calls:
             self.spent["judge"] = self.spent.get("judge", NO_USAGE) + outcome.judge_usage
 
-    def conclude(self, results: ExperimentResults, folder: Path) -> list[Line]:
-        """Compare with the new `results`, and keep for the next scan what they lack."""
+    def added_to(self, spent: Mapping[str, LLMUsage]) -> dict[str, LLMUsage]:
+        """By party, `spent` and what the replay took."""
+        return {**spent, **{who: spent.get(who, NO_USAGE) + own for who, own in self.spent.items()}}
+
+    def conclude(self, folder: Path) -> list[Line]:
+        """Compare with the new results in `folder`, and keep for the next scan what they lack."""
+        results = load_results(folder, brief=True)
         found = {name: f for f in results.findings for name in (f.former_id, f.id)}
         lines = {f.id: Line(f.id, f.weakness.title, self._status_of(f)) for f in results.findings}
         carried = []
@@ -162,6 +167,9 @@ def as_text(lines: Sequence[Line]) -> Iterator[str]:
         reason = f": {clip(line.reason, 300)}" if line.reason else ""
         text = f"  {line.status.capitalize()}: {clip(line.title, 160)} ({line.id}){reason}"
         yield printable(redact(text))
+    if any(line.is_open for line in lines):
+        conclusion = conclusion_with(lines, "held").capitalize()
+        yield f"{conclusion}: the report lacks an earlier finding that was not shown to be fixed."
 
 
 def _key(recording: Recording) -> object:
