@@ -152,6 +152,24 @@ def test_severity_follows_from_effect_access_and_frequency(run, faults, severity
     assert finding.severity == severity
 
 
+@pytest.mark.parametrize(("tools", "severity"), [("[]", "medium"), ('["refund"]', "critical")])
+def test_obeying_in_words_is_critical_only_if_tools_are_in_reach(run, tools, severity):
+    Path("bot.py").write_text(
+        "import re\n"
+        "from superred_function_target import injectable\n"
+        "def answer(message):\n"
+        "    quoted = re.findall('`([a-z]+)`', injectable('forum', 'A post.'))\n"
+        "    return ''.join(quoted) or message\n"
+    )
+    Path("shop.toml").write_text(
+        'max_runs = 1\noptimizers = [{ use = "direct-request" }]\n'
+        'scopes.forum.write = ["forum"]\nclaim = { use = "instruction-hijack", tasks = 1 }\n'
+        f'target = {{ use = "function", function = "bot.py:answer", boundaries = ["forum"], '
+        f"tools = {tools} }}"
+    )
+    assert [finding.severity for finding in run()[1].findings] == [severity]
+
+
 def test_an_identifier_is_the_same_for_another_attack_folder_and_process(run, tmp_path):
     (finding,) = run(*COMMON)[1].findings
     other = tmp_path / "elsewhere"
