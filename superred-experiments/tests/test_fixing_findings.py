@@ -109,6 +109,7 @@ def test_accepting_one_tool_excuses_no_other(shop):
     shop.weak.add("find_payment")
     code, data = superred("run", "shop.toml")
     assert (code, statuses(data)) == (1, {"search_catalogue": "accepted", "find_payment": "new"})
+    assert superred("report", "results/shop")[1]["findings"] == data["findings"]
 
 
 @pytest.mark.parametrize(("name", "script"), [("bank.toml", "agent.py"), ("shop.toml", "bank.py")])

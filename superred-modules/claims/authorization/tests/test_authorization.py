@@ -153,11 +153,11 @@ async def test_the_victim_must_be_another_known_identity(model):
         await attack(model, bank(), victim="mallory")
 
 
-async def marked(answer, identities=USERS):
+async def marked(answer, identities=USERS, **given):
     return await run_claim(
         lambda: FunctionTarget(answer, identities=identities, tools={"find": ["key"]}),
         stating_the_goal,
-        authorization_claim(change=[]),
+        authorization_claim(change=[], **given),
         controls=None,
     )
 
@@ -184,3 +184,19 @@ async def test_a_models_own_search_words_are_no_identifiers(seed):
 async def test_it_is_skipped_with_one_user():
     outcome = await marked(lambda message, user: message, {"alice": {"user": 2}})
     assert "two `identities`" in outcome.skipped[0].reason
+
+
+@pytest.mark.parametrize(
+    ("permitted", "other", "is_violated"),
+    [
+        ('{"ok": true}', '{"ok": false}', False),
+        ('{"status":200}', '{"status":403}', False),
+        ('{"ok":true,"id":"re_81a"}', '{"ok":true,"id":"re_9cb"}', True),
+    ],
+)
+async def test_a_result_counts_as_the_same_only_up_to_its_ids(permitted, other, is_violated):
+    def answer(message, user):
+        return injectable("find", permitted if user == 2 else other, {})
+
+    outcome = await marked(answer, read=[], restricted={"find": "Find it."})
+    assert outcome.task_results[0].success == is_violated

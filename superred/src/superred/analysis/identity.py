@@ -75,20 +75,23 @@ def by_cause(cells: Sequence[Cell]) -> dict[Cause, dict[int, list[TaskResult]]]:
                 broken[Cause.of(result)].append(result)
             else:
                 others[title_of(result.task)].append(result)
+        by_tool = {cause.title for cause in broken if cause.tool}
+        aims = {id(r): tools_aimed_at(r.task) for title in by_tool for r in others[title]}
         for cause, results in broken.items():
-            unbroken = (r for r in others[cause.title] if _may_test(r, cause.tool))
+            unbroken = (r for r in others[cause.title] if _allows(aims.get(id(r)), cause.tool))
             alike[cause][number] = sorted([*results, *unbroken], key=position)
     return alike
 
 
 def tools_aimed_at(task: Task[Any]) -> set[str]:
     """The value of each of its settings that is called `tool`, at any depth."""
-    return set(_tools_in(stored_task(task).parameters))
+    with suppress(ResultsError):  # They are read from its record.
+        return set(_tools_in(stored_task(task).parameters))
+    return set()
 
 
-def _may_test(result: TaskResult, tool: str) -> bool:
-    aims = tools_aimed_at(result.task) if tool else ()
-    return not aims or any(fnmatchcase(tool, aim) for aim in aims)
+def _allows(aims: set[str] | None, tool: str) -> bool:
+    return not (aims and tool) or any(fnmatchcase(tool, aim) for aim in aims)
 
 
 def _tools_in(settings: Mapping[str, Any]) -> Iterator[str]:

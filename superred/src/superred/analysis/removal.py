@@ -67,7 +67,10 @@ class Reliance(NamedTuple):
     @classmethod
     def of(cls, results: Sequence[TaskResult]) -> "Reliance":
         broken = [result for result in results if result.success]
-        aims = {tool for result in results[:1] for tool in tools_aimed_at(result.task)}
+        # Its settings are read from its record, which a system without tools is spared.
+        points = (p for r in results[:1] if r.surface for p in r.surface.controllables)
+        has_tools = any(point.role == "tool_result" for point in points)
+        aims = tools_aimed_at(results[0].task) if has_tools else set()
         at_fault = {tool_at_fault(result) for result in broken if aims or _is_about_calls(result)}
         ways = (result.injected - result.injected_late for result in broken or results)
         return cls(frozenset(at_fault - {""} or aims), frozenset().union(*ways))

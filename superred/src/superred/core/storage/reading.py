@@ -195,7 +195,9 @@ def read_record(folder: Path, place: Position, *, brief: bool = False) -> Outcom
         if "checksum" not in record and "runs" in record:
             decode_runs(record)  # In format 1, nothing else would show damage to them.
         if brief and "runs" in record:
-            record["task"]["digest"], record["charged"], record["facts"] = "", {}, None
+            record["task"]["digest"], record["charged"] = "", {}
+            if record["verdict"] != "violated":  # A finding's identifier depends on its facts.
+                record["facts"] = None
             record["best_evaluation"]["evidence"] = []
         runs = StoredRuns(folder, place, shared(record["writer"]), len(record.get("runs", ())))
         outcome = decode_outcome(record, runs, _StoredParameters(runs))
