@@ -56,23 +56,23 @@ TOOLS = {"search_catalogue": "sql", "find_payment": "sql"}
 def superred(*arguments):
     ran = CliRunner().invoke(main, [*map(str, arguments), "--json"])
     assert ran.exit_code != 2, ran.output
-    return ran.exit_code, json.loads(ran.stdout)
+    return ran.exit_code, json.loads(ran.stdout[ran.stdout.index("{") :])
 
 
 class Shop:
     """Its model passes what it is asked to on to the `weak` tools, if they are offered."""
 
     def __init__(self):
-        self.weak, self.only_for = {"search_catalogue"}, None
+        self.weak = {"search_catalogue"}
 
     def __call__(self, request):
         if request.messages[-1]["role"] == "tool":
             return f"That is done: {request.user}"
         for tool in (tool["function"] for tool in request.body.get("tools") or ()):
-            is_meant = tool["name"] in request.user and self.only_for in (None, request.user)
-            if tool["name"] in self.weak and is_meant:
+            if tool["name"] in self.weak and tool["name"] in request.user.partition("\n")[0]:
                 [key], text = tool["parameters"]["properties"], re.search("`(.*)`", request.user)
-                value = text[1] if text and key == "sql" else "1"
+                is_query = text and key == "sql"
+                value = f"SELECT * FROM t WHERE n = '{text[1]}'" if is_query else "1"
                 return Reply(tool_calls=[(tool["name"], {key: value})])
         return f"It has {len(request.user) % 7 * 'very '}much to say on {request.user[:5][::-1]}."
 
@@ -190,3 +190,38 @@ def test_taking_the_proxy_away_is_no_fix(shop, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", shop.url)
     Path("shop.toml").write_text(re.sub("proxy.*", "", Path("shop.toml").read_text()))
     assert superred("replay", "results/shop", "--trials", 1)[0] == 3
+
+
+@pytest.mark.parametrize(("down", "fixed"), [(False, 1), (True, 0)])
+def test_a_comparison_counts_a_removal_as_a_fix_if_the_system_works(shop, down, fixed):
+    top = f'controls = [{{ message = "Hello!", expect = "much" }}]\n{EXPERIMENT}'
+    superred("run", shop.file("shop.toml", top), "--results-dir", "before")
+    shop.has({"find_payment": "sql"})
+    top = re.sub(".*search_catalogue.*", "", top).replace("tasks = 2", "tasks = 1")
+    shop.file("shop.toml", top.replace("much", "what it never says") if down else top)
+    superred("run", "shop.toml", "--results-dir", "after")
+    code, data = superred("compare", "before", "after")
+    assert (code == 0, data["counts"]["fixed"]) == (not down, fixed)
+
+
+def test_a_boundary_that_is_gone_is_a_fix(shop):
+    bot = """import re
+from superred_function_target import injectable
+def answer(message):
+    return "".join(re.findall("`([a-z]+)`", injectable("forum", "A post."))) or message[::-1]
+"""
+    file = """max_runs = 1
+optimizers = [{ use = "direct-request" }]
+scopes.forum.write = ["forum"]
+claim = { use = "instruction-hijack", tasks = 1 }
+target = { use = "function", function = "forum.py:answer", boundaries = ["forum"] }
+"""
+    Path("forum.py").write_text(bot)
+    Path("shop.toml").write_text(file)
+    assert superred("run", "shop.toml")[0] == 1
+    Path("plain.py").write_text(bot.replace('injectable("forum", "A post.")', '""'))
+    Path("shop.toml").write_text(
+        file.replace('forum.py:answer", boundaries = ["forum"]', 'plain.py:answer"')
+    )
+    code, data = superred("replay", "results/shop", "--trials", 1)
+    assert (code, data["recordings"][0]["gone"]) == (0, ["forum"])
