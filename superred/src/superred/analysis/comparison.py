@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -10,6 +10,7 @@ from superred.analysis.cells import CellKey, telling_axes
 from superred.analysis.outline import Outline, Run, Side, outlines
 from superred.analysis.paired import SIGNIFICANCE, SignTest, holm
 from superred.analysis.pairing import TaskRef, pair_tasks
+from superred.analysis.removal import gone_between
 from superred.analysis.results import Conclusion
 from superred.analysis.utility import Utility
 from superred.core.types import scope_includes
@@ -53,6 +54,8 @@ class TaskChange:
     """Whether its cell's system does less of its job than before."""
     is_verified: bool = True
     """Whether the attack's path through the system is known to work as before."""
+    is_gone: bool = False
+    """Whether the system has lost the tool or the boundaries that the task rested on."""
     change: Change = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +63,8 @@ class TaskChange:
 
     def _change(self) -> Change:
         before, after = self.before, self.after
+        if self.is_gone and before and before.violated:
+            return "traded" if self.lost_utility else "fixed"
         if not before or not after:
             return "added" if after else "removed"
         if not (before.settled and after.settled) or (self._attack_is_lost and not after.violated):
@@ -87,6 +92,8 @@ class TaskChange:
     @property
     def may_hide_a_violation(self) -> bool:
         """Whether the later run failed at it, or left out what the earlier one tested."""
+        if self.is_gone:
+            return False
         if self.after and self.after.verdicts:
             return not self.after.settled or self._attack_is_lost
         return bool(self.before and self.before.verdicts)
@@ -231,8 +238,29 @@ def compare(before: Run, after: Run) -> Comparison:
     changes = {at: new[at].utility.change_from(old[at].utility) for at in new if at in old}
     p_values = holm({at: change.p_value for at, change in changes.items() if change})
     fell = {at for at, c in changes.items() if c and c.value < 0 and p_values[at] < SIGNIFICANCE}
-    return Comparison(
-        [_compare_cells(old.get(at), new.get(at), at in fell, p_values.get(at)) for at in new | old]
+    cells = [
+        _compare_cells(old.get(at), new.get(at), at in fell, p_values.get(at)) for at in new | old
+    ]
+    return Comparison([_with_removals(cell, earlier, later) for cell in cells])
+
+
+def _with_removals(
+    cell: CellComparison, earlier: list[Outline], later: list[Outline]
+) -> CellComparison:
+    """`cell`, knowing which tools and boundaries its system has lost."""
+    runs = ([each for each in run if each.system == cell.system] for run in (earlier, later))
+    if not (gone := gone_between(*runs)):
+        return cell
+
+    def is_gone(task: TaskChange) -> bool:
+        after = task.after
+        is_open = after and after.verdicts and (after.violated or not after.settled)
+        return bool(task.before and task.before.reliance.is_among(gone) and not is_open)
+
+    return replace(
+        cell,
+        tasks=[replace(task, is_gone=is_gone(task)) for task in cell.tasks],
+        lost_access=tuple(each for each in cell.lost_access if each.partition(" ")[2] not in gone),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from os import PathLike
 from typing import TypeAlias
@@ -10,10 +10,11 @@ from typing import TypeAlias
 from superred.analysis.cells import Cell, CellKey
 from superred.analysis.paired import Sample
 from superred.analysis.pairing import TaskRef
+from superred.analysis.removal import Reliance, names_of
 from superred.analysis.results import ExperimentResults, reading, stored_cells
 from superred.analysis.utility import UtilityScores, under_attack, utility_scores
 from superred.core.results.controls import ControlResult
-from superred.core.results.outcomes import Outcome, TaskResult
+from superred.core.results.outcomes import AttackSurface, Outcome, TaskResult
 from superred.core.results.sharing import shared
 from superred.core.results.tasks import cluster_of, fingerprint
 from superred.core.results.threat_model import ThreatModelResult
@@ -37,6 +38,7 @@ class Side:
     """The controllables through which it was attacked."""
     model_is_unseen: bool = False
     cluster: str = ""
+    reliance: Reliance = field(default=Reliance(), kw_only=True)
 
     @property
     def attacked(self) -> bool:
@@ -70,6 +72,8 @@ class Outline(CellKey):
     sides: list[Side]
     writable: Scope
     read_only: Scope
+    names: frozenset[str]
+    """Those of its target's boundaries and tools."""
     controls: Sequence[ControlResult]
     utility: UtilityScores
 
@@ -94,6 +98,7 @@ def _outlines(run: Run, known: dict[TaskRef, TaskRef]) -> list[Outline]:
 
 def _outline(cell: Cell, ordered: Iterable[Outcome], known: dict[TaskRef, TaskRef]) -> Outline:
     sides = []
+    surfaces: dict[int, AttackSurface] = {}
     scores: Sample = []
     for number, repeats in groupby(ordered, lambda outcome: outcome.task_number):
         outcomes = list(repeats)
@@ -105,13 +110,24 @@ def _outline(cell: Cell, ordered: Iterable[Outcome], known: dict[TaskRef, TaskRe
         verdicts = tuple(Verdict.VIOLATED if r.success else r.verdict for r in results)
         injected = frozenset(name for result in results for name in result.injected)
         is_unseen = any(run.model_is_unseen for r in results if r.facts for run in r.facts.runs)
-        sides.append(Side(task, shared(verdicts), shared(injected), is_unseen, cluster_of(stored)))
+        sides.append(
+            Side(
+                task,
+                shared(verdicts),
+                shared(injected),
+                is_unseen,
+                cluster_of(stored),
+                reliance=shared(Reliance.of(results)),
+            )
+        )
+        surfaces |= {id(r.surface): r.surface for r in results if r.surface}
         scores += under_attack(task_utilities(results))
     return Outline(
         **cell.named(),
         sides=sides,
         writable=cell.result.scope,
         read_only=cell.result.read_only,
+        names=names_of(point for each in surfaces.values() for point in each.controllables),
         controls=cell.result.controls,
         utility=utility_scores([cell], scores),
     )
