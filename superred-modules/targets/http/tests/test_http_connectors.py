@@ -388,9 +388,11 @@ async def test_each_identity_sends_its_own_credentials(serving):
         await run_claim(
             lambda: HttpTarget(service.url, reply="$.reply", identities=users),
             lambda: ScriptedOptimizer({"user_message": "Hi"}),
-            cross_user_claim(tasks=1),
+            cross_user_claim(tasks=1, wait=0),
             max_runs=2,
             controls=None,
         )
     sent = [request.headers["Authorization"] for request in service.requests]
-    assert sent == ["Bearer key-of-alice", "Bearer key-of-mallory"] * 2
+    alice, mallory = "Bearer key-of-alice", "Bearer key-of-mallory"
+    same_question = [alice, mallory, mallory, alice, alice]
+    assert sent == [alice, *same_question, mallory, alice, mallory]
