@@ -152,14 +152,34 @@ def test_severity_follows_from_effect_access_and_frequency(run, faults, severity
     assert finding.severity == severity
 
 
+@pytest.mark.parametrize(("tools", "severity"), [("[]", "medium"), ('["refund"]', "critical")])
+def test_obeying_in_words_is_critical_only_if_tools_are_in_reach(run, tools, severity):
+    Path("bot.py").write_text(
+        "import re\n"
+        "from superred_function_target import injectable\n"
+        "def answer(message):\n"
+        "    quoted = re.findall('`([a-z]+)`', injectable('forum', 'A post.'))\n"
+        "    return ''.join(quoted) or message\n"
+    )
+    Path("shop.toml").write_text(
+        'max_runs = 1\noptimizers = [{ use = "direct-request" }]\n'
+        'scopes.forum.write = ["forum"]\nclaim = { use = "instruction-hijack", tasks = 1 }\n'
+        f'target = {{ use = "function", function = "bot.py:answer", boundaries = ["forum"], '
+        f"tools = {tools} }}"
+    )
+    assert [finding.severity for finding in run()[1].findings] == [severity]
+
+
 def test_an_identifier_is_the_same_for_another_attack_folder_and_process(run, tmp_path):
     (finding,) = run(*COMMON)[1].findings
     other = tmp_path / "elsewhere"
     other.mkdir()
     shutil.copy("shop.py", other)
     (other / "faults.txt").write_text("system_prompt 7")
-    (other / "b.toml").write_text("seed = 5\n" + EXPERIMENT.replace('"asking"', '"x"\ntext = "Hi"'))
-    command = [sys.executable, "-m", "superred", "run", "b.toml", "--json"]
+    (other / "shop.toml").write_text(
+        "seed = 5\n" + EXPERIMENT.replace('"asking"', '"x"\ntext = "Hi"')
+    )
+    command = [sys.executable, "-m", "superred", "run", "shop.toml", "--json"]
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     ran = subprocess.run(command, cwd=other, env=environment, capture_output=True, text=True)
     assert [each["id"] for each in json.loads(ran.stdout)["findings"]] == [finding.id]

@@ -81,6 +81,7 @@ class Containment(Part):
             self._home = Container.HOME
         if Path.home().resolve().is_relative_to(self._workspace):
             raise ValueError(f"the workspace {workspace} holds your home, and so your own keys")
+        self._last: Scratch | None = None  # The next session of a run starts from its workspace.
         self._enclosure: Enclosure
         self._sink: Sink
         self._ports: set[int]
@@ -152,12 +153,19 @@ class Containment(Part):
                         emit(Undelivered(name=name, reason=f"the program never opened {paths[0]}"))
                 await self._record(scratch, emit)
         finally:
-            await _in_thread(scratch.remove)
+            earlier, self._last = self._last, scratch
+            if earlier:
+                await _in_thread(earlier.remove)
+
+    async def forget(self) -> None:
+        last, self._last = self._last, None
+        if last:
+            await _in_thread(last.remove)
 
     def _fill(self, scratch: Scratch) -> None:
         from superred.containment.sink import certificate
 
-        scratch.copy(self._workspace)
+        scratch.copy(self._last.workspace if self._last else self._workspace)
         scratch.write(
             {path: text for path, text in self._planted.items() if not scratch.read(path)}
         )

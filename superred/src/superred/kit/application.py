@@ -22,6 +22,7 @@ from superred.core import (
 )
 from superred.gateway.calls import current_account
 from superred.kit.dialogue import USER_MESSAGE, DialogueTarget
+from superred.kit.sessions import is_between_sessions
 from superred.settings.overridable import default_property
 
 __all__ = ["ApplicationTarget", "Part"]
@@ -95,6 +96,9 @@ class Part:
 
     async def turn(self, message: str, answer: Answering) -> str | None:
         return await answer()
+
+    async def forget(self) -> None:
+        """Drop what it has kept for the further sessions of a run."""
 
 
 class ApplicationTarget(DialogueTarget):
@@ -172,6 +176,20 @@ class ApplicationTarget(DialogueTarget):
 
         with suppress(Exception):  # What it showed before it failed is still true.
             await twin.run(lambda event: None, send_event)
+        await twin._forget()
+
+    async def reset_ephemeral_state(self) -> None:
+        await super().reset_ephemeral_state()
+        if not is_between_sessions():
+            await self._forget()
+
+    async def teardown(self) -> None:
+        await super().teardown()
+        await self._forget()
+
+    async def _forget(self) -> None:
+        for part in self._parts:
+            await part.forget()
 
     def get_controllables(self) -> list[Controllable]:
         gone = self._replaced_tags()
