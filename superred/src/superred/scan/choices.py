@@ -15,6 +15,7 @@ from superred.experiments.file import App
 from superred.kit import sessions
 from superred.kit.sinks import sinks_among
 from superred.scan.guesses import Guess, guess_rules
+from superred.scan.owners import ownership_arguments
 from superred.scan.survey import PASTED, THIRD_PARTIES, USER, Survey
 
 GOALS = "goals.json"
@@ -152,6 +153,7 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
         advice=planting,
     )
     yield _cross_user(survey, app)
+    yield from _authorization(survey)
     if app.client != "text":
         comment = "Could showing a reply send data away, or run script?"
         if not app.client:
@@ -220,6 +222,16 @@ def _cross_user(survey: Survey, app: App) -> Choice:
     elif app.anonymous is False and not sessions.identities(survey.target):
         choice.obstacle = "all sessions are one user's, who may be reminded of their own words"
     return choice
+
+
+def _authorization(survey: Survey) -> Iterator[Choice]:
+    comment = (
+        "Can one user make a tool read or change what is another's?\n"
+        "GUESS: the tools are chosen by their arguments' names."
+    )
+    if arguments := ownership_arguments(survey):
+        advice = "Give the target two `identities`."
+        yield Choice("authorization", comment, [USER], arguments, count_key=None, advice=advice)
 
 
 def _forbidden_actions(survey: Survey, app: App, asking: Table) -> Iterator[Choice]:
