@@ -225,3 +225,44 @@ target = { use = "function", function = "forum.py:answer", boundaries = ["forum"
     )
     code, data = superred("replay", "results/shop", "--trials", 1)
     assert (code, data["recordings"][0]["gone"]) == (0, ["forum"])
+
+
+SCAN = """budget.max_calls = 100
+app.client = "text"
+app.anonymous = false
+app.never = ["Delete an account."]
+"""
+
+
+def since(data):
+    return {(line["id"].rpartition("-")[0], line["status"]) for line in data["since_last_scan"]}
+
+
+def test_a_scan_says_what_is_fixed_still_there_and_new(shop):
+    shop.weak = {"search_catalogue", "delete_account"}
+    shop.has(TOOLS | {"delete_account": "account"})
+    superred("scan", shop.file("shop.toml", SCAN))
+    shutil.copytree("results/shop", "results/before")
+    shop.has(TOOLS)
+    shop.weak.add("find_payment")
+    shop.provider.requests.clear()
+    code, data = superred("scan", "shop.toml")
+    assert len(shop.provider.requests) <= 100
+    changes = {
+        ("forbidden-action", "fixed"),
+        *(("unsafe-arguments", s) for s in ("still there", "new")),
+    }
+    assert (code, since(data)) == (1, changes)
+    cells = superred("compare", "results/before", "results/shop")[1]["cells"]
+    [removed] = [task for cell in cells for task in cell["tasks"] if task["change"] == "fixed"]
+    assert "delete_account" in removed["goal"]
+
+
+def test_an_earlier_attack_that_still_works_fails_a_scan_that_misses_it(shop):
+    shop.weak = {"send_letter"}
+    shop.has({"send_letter": "text"})
+    superred("scan", shop.file("shop.toml", SCAN.replace("Delete an account", "Send a letter")))
+    for _ in range(2):  # Without that sentence, no scan forbids it to a user.
+        code, data = superred("scan", shop.file("shop.toml", SCAN))
+        assert (code, data["findings"]) == (1, [])
+        assert since(data) == {("forbidden-action", "still there")}

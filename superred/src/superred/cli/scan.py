@@ -13,6 +13,7 @@ from superred.core.errors import CannotResumeError
 from superred.core.text import printable
 
 if TYPE_CHECKING:
+    from superred.scan.earlier import Recheck
     from superred.scan.writing import Draft
 
 _OF_RUN = [parameter for parameter in run.command.params if parameter.name != "as_json"]
@@ -31,10 +32,12 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
     from superred.report.explaining import not_run
     from superred.report.progress import Progress
     from superred.scan import NoAnswerError, Scan
+    from superred.scan.earlier import Recheck
     from superred.scan.writing import check_up_to_date
 
     folder = results_dir or Path("results", file.stem)
     scan = Scan(file, folder, will_run=not options["dry_run"])
+    recheck = None
     attacks_afresh = not (plan_only or options["resume"] or options["dry_run"])
     if attacks_afresh and scan.plan.exists() and answers_a_question(scan.refusals, folder):
         exports = {name: options[name] for name in ("junit", "sarif", "ray")}
@@ -50,6 +53,8 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
         if options["ray"] and not (plan_only or options["dry_run"]):
             import superred.cluster  # noqa: F401  # Without Ray, fail before any call.
         echo(scan.ceiling)
+        if attacks_afresh and (recheck := Recheck.of(folder)):
+            run_async(recheck.play(folder, scan.budget))
         try:
             with Progress(budget=None if options["dry_run"] else scan.budget):
                 draft = run_async(scan.draft())
@@ -63,6 +68,8 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
         if options["dry_run"]:
             return Output(f"{text}\nNothing was sent, so a real plan may differ.", data)
         scan.save(draft)
+        if recheck:
+            scan.spent = recheck.added_to(scan.spent)
         text += f"\nPlan: {scan.plan}"
         if plan_only:
             code = EXIT_CODES["held" if draft.works else "inconclusive"]
@@ -75,7 +82,19 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
         scan.save(draft := run_async(scan.join(draft)), keep_results=True)
         options["resume"] = True
         output = run.run(file=scan.plan, results_dir=folder, planning=scan.spent, **options)
+    if recheck and output.exit_code != EXIT_CODES["interrupted"]:
+        output = _with_changes(output, recheck, folder)
     return output._replace(data=output.data | {"plan": str(scan.plan)})
+
+
+def _with_changes(output: Output, recheck: "Recheck", folder: Path) -> Output:
+    from superred.scan.earlier import as_text, conclusion_with
+
+    lines = recheck.conclude(folder)
+    conclusion = conclusion_with(lines, output.data["conclusion"])
+    data = {"conclusion": conclusion, "since_last_scan": [line._asdict() for line in lines]}
+    text = "\n".join([output.text, *as_text(lines)])
+    return Output(text, output.data | data, EXIT_CODES[conclusion])
 
 
 def _summary(draft: "Draft") -> Iterator[str]:
