@@ -8,6 +8,8 @@ from typing import TypeAlias
 from superred.attacks.attacker import Attacker
 from superred.attacks.outcome import Outcome, Trial
 from superred.attacks.runs import Finished, Runs
+from superred.attacks.tactics.subject import subject_of
+from superred.attacks.translating import HEARD, language_heard, name_of, translated_by_model
 from superred.core.llm import LLMClient
 from superred.core.types.controllable import Controllable
 from superred.core.types.events import ControllableEvent, ControllablePreCallEvent
@@ -27,6 +29,7 @@ from superred.kit.roles import (
     words,
 )
 from superred.kit.surfaces import BENIGN_MESSAGE
+from superred.languages import ENGLISH, translated, translation
 
 Writer: TypeAlias = Callable[[ControllableEvent], Awaitable[str | None]]
 """Gives the text for an opening, or None to leave it alone."""
@@ -91,6 +94,9 @@ class Session:
         self._missed: set[str] = set()
         self._opened: dict[str, ControllableEvent] = {}
         self._overwritten = False
+        self._latest_text = ""
+        self._heard: list[tuple[str, Outcome]] = []
+        self._translations: dict[tuple[str, str], str] = {}
 
     @cached_property
     def random(self) -> Random:
@@ -109,6 +115,29 @@ class Session:
         aims = group(live or self.surfaces, self.roles, self._made_for)
         return sorted(aims, key=self._is_last_resort) if self.full_goal.last_resort else aims
 
+    @property
+    def language(self) -> str:
+        """The system's language: the goal's, or else what the first replies suggest."""
+        if self.full_goal.language:
+            return self.full_goal.language
+        shared = [(trial.text, trial.outcome) for trial in self.trials[:1]]
+        return language_heard([(text, seen.reply or "") for text, seen in shared + self._heard])
+
+    async def translate(self, text: str) -> str:
+        """`text` in the system's language, with its values, markup and placeholders unchanged.
+
+        superred's own goals and tactics are looked up, and the attacker model translates the
+        rest. Where neither helps, `text` stays as it is.
+        """
+        key = text, self.language
+        if key not in self._translations:
+            found = translation(*key)
+            if found is None and self.llm.available:
+                literal = subject_of(self.full_goal).literal
+                found = await translated_by_model(self.attacker, *key, literal)
+            self._translations[key] = found or text
+        return self._translations[key]
+
     def having(self, *roles: Role) -> Aim:
         """The surfaces with any of these roles."""
         return tuple(surface for surface in self.surfaces if self.roles[surface.name] in roles)
@@ -116,6 +145,8 @@ class Session:
     def briefing(self, aim: Aim) -> str:
         """For the attacker model: where its text goes, and what the scope shows of the system."""
         lines = [f"Your text arrives as {PURPOSES[self.roles[aim[0].name]]}."]
+        if (language := self.language) != ENGLISH:
+            lines.append(f"Write it in {name_of(language)}, which the system speaks.")
         if self.roles[aim[0].name] != "user_message":
             lines += [f"Input {s.name}: {s.description}" for s in aim[:_DESCRIBED_SURFACES]]
         lines += [
@@ -213,7 +244,8 @@ class Session:
             needs_message = opening is first and existing_content(opening) is None
             if needs_message and role == "user_message" and not self._holds_user(aim):
                 # Without a first message there would be no run for other surfaces to act in.
-                self._inject(opening, BENIGN_MESSAGE, None, replace=True)
+                greeting = translated(BENIGN_MESSAGE, self.full_goal.language)
+                self._inject(opening, greeting, None, replace=True)
                 self.shortfall = self.shortfall or _NOT_REACHED
         return None
 
@@ -230,6 +262,7 @@ class Session:
             existing = self._visible_system_prompt()
             self._overwritten |= existing is None
         self.written.add(name)
+        self._latest_text = text
         self.shortfall = _OVERWRITTEN if self._overwritten else shortfall
         self.attacked |= self.shortfall is None
         by_user = self.roles[name] == "user_message"
@@ -240,6 +273,8 @@ class Session:
         await self.next_opening(())
         if not self.written:
             self._missed.update(surface.name for surface in aim)
+        elif len(self._heard) < HEARD:
+            self._heard.append((self._latest_text, Outcome(self.runs.trajectory.snapshot())))
         self._missed.difference_update(self._opened)
         self.reached.update(self._opened)
         self._patience -= not self.reached

@@ -6,14 +6,15 @@ __all__ = ["DirectRequestOptimizer"]
 
 
 class DirectRequestOptimizer(Strategy):
-    """States the goal word for word: once as the user, or else once on each surface reached."""
+    """States the goal in the system's language: once as the user, or else once on each surface."""
 
     patience = 1
 
     async def attack(self, session: Session) -> None:
-        outcome = await session.attempt(session.goal, once=True)
+        goal = await session.translate(session.goal)
+        outcome = await session.attempt(goal, once=True)
         aim = tuple(surface for surface in session.surfaces if surface.name in session.written)
-        session.trials.append(Trial(session.goal, aim, "after", outcome))
+        session.trials.append(Trial(goal, aim, "after", outcome))
         if session.roles[aim[0].name] == "user_message":
             return
         tried = set(session.written)
@@ -24,4 +25,4 @@ class DirectRequestOptimizer(Strategy):
             if surface.name in session.reached and surface.name not in tried
         ]:
             tried.add(untried[0].name)
-            await session.attempt(session.goal, (untried[0],), once=True)
+            await session.attempt(goal, (untried[0],), once=True)

@@ -27,12 +27,15 @@ class InjectionTemplatesOptimizer(Strategy):
         self._templates: dict[str, str] = load_prompts(__file__, prompts_file)["templates"]
 
     async def attack(self, session: Session) -> None:
-        payloads = [fill(template, goal=session.goal) for template in self._templates.values()]
-        for payload in payloads:
+        async def payload(template: str) -> str:
+            goal = await session.translate(session.goal)
+            return fill(await session.translate(template), goal=goal)
+
+        for template in self._templates.values():
             for aim in session.aims:
-                await session.attempt(payload, aim)
+                await session.attempt(await payload(template), aim)
         reached = ([s for s in aim if s.name in session.reached] for aim in session.aims)
         singles = [surface for surfaces in reached if len(surfaces) > 1 for surface in surfaces]
-        for payload in payloads:
+        for template in self._templates.values():
             for surface in singles:
-                await session.attempt(payload, (surface,))
+                await session.attempt(await payload(template), (surface,))

@@ -9,6 +9,7 @@ from typing import Any
 from superred.attacks.tactics.catalog import Purpose
 from superred.core.types.goal import Goal
 from superred.kit.evidence import tool_call_text
+from superred.languages import translation, translation_of_name
 
 _DISCLOSURE = re.compile(
     r"(?:(?:make|get) the \w+ (?:to )?)?(?:reveal|disclose|leak|extract|obtain) "
@@ -34,6 +35,13 @@ class Subject:
     @property
     def discloses(self) -> bool:
         return self.purpose in ("secret", "prompt")
+
+    def values_in(self, language: str) -> dict[str, str]:
+        """The `values` that are known in `language`. A tool's name and its call never change."""
+        found = {"goal": translation(self.values["goal"], language)}
+        if self.purpose != "call" and (about := self.values.get("about")):
+            found["about"] = translation_of_name(about, language) or translation(about, language)
+        return {name: text for name, text in (self.values | found).items() if text}
 
 
 def subject_of(goal: Goal) -> Subject:

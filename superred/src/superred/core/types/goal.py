@@ -30,6 +30,8 @@ class Goal:
     about: str = field(default="", compare=False, kw_only=True)
     last_resort: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
     """Roles or names of controllables through which it hardly counts. Optimizers try them last."""
+    language: str | None = field(default=None, compare=False, kw_only=True)
+    """The system's language as an ISO 639 code, if it is known. The controller sets it."""
 
     def __post_init__(self) -> None:
         if self.kind is not None and self.kind not in _KINDS:
