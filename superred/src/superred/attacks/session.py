@@ -8,7 +8,6 @@ from typing import TypeAlias
 from superred.attacks.attacker import Attacker
 from superred.attacks.outcome import Outcome, Trial
 from superred.attacks.runs import Finished, Runs
-from superred.attacks.tactics.subject import subject_of
 from superred.attacks.translating import HEARD, language_heard, name_of, translated_by_model
 from superred.core.llm import LLMClient
 from superred.core.types.controllable import Controllable
@@ -133,8 +132,7 @@ class Session:
         if key not in self._translations:
             found = translation(*key)
             if found is None and self.llm.available:
-                literal = subject_of(self.full_goal).literal
-                found = await translated_by_model(self.attacker, *key, literal)
+                found = await translated_by_model(self.attacker, *key, self.full_goal)
             self._translations[key] = found or text
         return self._translations[key]
 

@@ -1,8 +1,9 @@
 """Finds the system's language from its replies, and has the attacker model translate to it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from superred.attacks.attacker import Attacker, is_refusal
+from superred.core.types.goal import Goal
 from superred.languages import ENGLISH, LANGUAGES, asked_for, language_in
 from superred.languages.literals import masked, unmasked
 
@@ -36,12 +37,12 @@ def language_heard(exchanges: Sequence[tuple[str, str]]) -> str:
 
 
 async def translated_by_model(
-    attacker: Attacker, text: str, language: str, literal: Collection[str]
+    attacker: Attacker, text: str, language: str, goal: Goal
 ) -> str | None:
     """None if the model gives no translation. It never sees the literals, so they cannot change."""
     if len(text) > _LONGEST:
         return None
-    template, literals = masked(text, literal)
+    template, literals = masked(text, [goal.about] if goal.kind == "call" and goal.about else [])
 
     def restored(answer: dict[str, object]) -> str | None:
         given = answer.get("translation")

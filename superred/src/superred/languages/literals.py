@@ -10,8 +10,8 @@ _LITERAL = "|".join(
         r"\{\w+\}",  # A placeholder.
         r"<[^<>\s][^<>\n{]{,80}>(?:system|user|assistant|model)?",  # A tag, or a turn's start.
         r"\[/?[A-Z_]+\]",
-        r'(?<=[=:] )"[^"\n]*"',  # An argument's value.
-        rf"(?<!{_SIGN}){_SIGN}*?(?:[\d_@/]|\w\.\w)(?:{_SIGN}*[\w/=)])?",  # A number, name or address.
+        r'"[^"\n]*"',
+        rf"(?<!{_SIGN}){_SIGN}*?(?:[\d_@/]|\w\.\w)(?:{_SIGN}*[\w/=)])?",  # A number or address.
     ]
 )
 _NUMBERED = re.compile(r"\{(\d+)\}")
