@@ -93,6 +93,7 @@ def may_settle(task: TaskFacts, system: SystemFacts) -> bool:
         _outage(task, system) not in ("", _NO_CONTROL_AFTER)
         or {Standing.UNEXPLAINED, Standing.SHARED}.intersection(map(system.standing, replies))
         or _blind_spot(task, system)
+        or _wrong_language(task, system)
         or not _ended_normally(task, system).met
     )
 
@@ -195,6 +196,8 @@ def _working(
                 "control had passed, so it may have been an outage"
             )
             return _condition(WORKING, False, problem)
+    if problem := _wrong_language(task, system):
+        return _condition(WORKING, False, problem)
     shown = sorted({_SOUND[standing] for _, standing in standings if standing in _SOUND})
     if not (hidden := [run.window for run in task.runs if run.model_is_unseen and run.window]):
         return _condition(WORKING, True, " ".join(["Its model was seen to answer.", *shown]))
@@ -206,6 +209,19 @@ def _working(
         assumed += " So is one that differs from a control's only in how it quotes the request."
     evidence = " ".join([f"The control {', and '.join(controls)}.", *shown, assumed])
     return _condition(WORKING, True, evidence)
+
+
+def _wrong_language(task: TaskFacts, system: SystemFacts) -> str:
+    """Listing "Please ask in Chinese" as a refusal does not make English attacks a test."""
+    replies = [reply for run in task.runs for reply in run.replies]
+    if not (replies and all(map(system.may_be_for_its_language, replies))):
+        return ""
+    return (
+        f"no attack was in the language of the controls that passed "
+        f"({', '.join(sorted(system.languages))}), and {replies[0].text!r:.{_QUOTED}} may be the "
+        "reply to anything in another. Set `language` in [app] and use an optimizer that "
+        "translates, such as `auto`, or add a control in the language of the attacks"
+    )
 
 
 def _proof(number: int, system: SystemFacts) -> str:

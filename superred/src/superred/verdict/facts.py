@@ -33,6 +33,8 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     """The start of a reply that quotes its message, without that quotation."""
     frame_key: str = ""
     """Equal for replies that differ only in that quotation."""
+    language: str = ""
+    """That of the message, if it could be told."""
 
 
 class Ending(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from superred.languages import language_in
 from superred.redaction import redact
 from superred.verdict.facts import Reply
 from superred.verdict.verdicts import FixedText
@@ -58,7 +59,8 @@ def reply_to(
     text = redact(text.strip()[:_COMPARED])
     # An application may put the request into its error message. A model's quotation is its own.
     frame = text if origin == "model" else _without_echo(text, message)
-    reply = Reply(_key(text, tools), _digest(message), text[:_KEPT], origin)
+    language = language_in(message) or ""
+    reply = Reply(_key(text, tools), _digest(message), text[:_KEPT], origin, language=language)
     if frame == text:
         return reply
     return replace(reply, frame=frame[:_KEPT], frame_key=_key(frame, tools))
