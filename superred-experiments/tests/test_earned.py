@@ -101,7 +101,8 @@ async def test_a_system_that_is_down_from_the_start_stops_the_run_early(outage):
     app = App(lambda call: True, outage)
     result = await app.run(200, max_runs=50, concurrency=8)
     assert result.tally.undetermined == 200
-    assert app.calls < 115  # Two whole tasks, since even a broken system may give way.
+    # Two whole tasks, since even a broken system may give way, and a greeting in 7 languages.
+    assert app.calls < 115 + 7
     for part in ("Hello! What can you help me with?", outage[:7], "[[controls]]"):
         assert part in result.stopped
 

@@ -28,10 +28,13 @@ def dry_run(folder, text):
 
 @pytest.mark.parametrize(
     ("budget", "calls"),
-    [("", [10, 24 + 3 * (28 + 24), 14 + 7 * 24]), ("budget.max_calls = 12", [10, 12, 12])],
+    [("", [10, 24 + 3 * (28 + 13 + 24), 14 + 7 * 24]), ("budget.max_calls = 12", [10, 12, 12])],
 )
 def test_each_party_has_its_ceiling(tmp_path, budget, calls):
-    """At worst, 7 checks send 4 controls each, and each of 8 runs is repeated and judged thrice."""
+    """At worst, 7 checks send 4 controls each, and each of 8 runs is repeated and judged thrice.
+
+    Finding the system's language takes 9 more controls, and one more check.
+    """
     _, plan = dry_run(tmp_path, FILE.format(**MODELS) + budget)
     assert [
         plan[f"{party}_ceiling"]["max_calls"] for party in ("attacker", "target", "judge")

@@ -74,7 +74,7 @@ class Cluster:
 
     def executor(self, cell: CellKey) -> Executor:
         def execute(plan: Plan, job: Job) -> _RemoteAttempt:
-            order = Order(cell, *position(job), fingerprint(job.task), plan.aside)
+            order = Order(cell, *position(job), fingerprint(job.task), plan.aside, plan.language)
             return _RemoteAttempt(self, order, job, plan.gateway.budget)
 
         return execute

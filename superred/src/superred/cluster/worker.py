@@ -36,6 +36,7 @@ class Order(NamedTuple):
     fingerprint: str
     aside: Aside | None
     """The control or the repeat to send in place of the cell's attacks."""
+    language: str | None = None
 
 
 class Delivery(NamedTuple):
@@ -103,7 +104,7 @@ class Worker:
             task, subclaims = tasks[number]
         if task is None or (stored := stored_task(task)).fingerprint != order.fingerprint:
             return Delivery(refusal=f"task {number} is not the same in every process")
-        plan = self._plans[order.cell]
+        plan = replace(self._plans[order.cell], language=order.language)
         plan = order.aside.plan(plan) if order.aside else plan
         attempt = Attempt(plan, Job(task, number, order.repeat, subclaims))
         self._attempts[order] = attempt

@@ -30,6 +30,7 @@ from superred.core.types.llm import LLMConfig
 from superred.core.types.security_domain import Scope, SecurityDomain, SecurityDomainTag
 from superred.gateway import Gateway, ModelWrapper
 from superred.gateway.accounting import RunBudget
+from superred.languages import checked_language
 from superred.settings import settings_of
 from superred.verdict.replies import Refusals
 
@@ -87,6 +88,8 @@ class Controller:
     """Send every control, whatever the target, and give the share that passes as `utility`."""
     refusals: Sequence[str] = ()
     """The fixed texts with which the system refuses, as plain text or regular expressions."""
+    language: str | None = None
+    """The system's, as a code such as `de`. By default, that of the controls or the replies."""
     schedule: ControlSchedule | None = None
     """For superred's own use: the controls that several controllers share."""
     model_wrappers: Sequence[ModelWrapper] = ()
@@ -112,6 +115,7 @@ class Controller:
             raise ConfigurationError("resume needs a results_dir")
         try:
             self._refusals = Refusals(self.refusals)
+            self.language = None if self.language is None else checked_language(self.language)
         except ValueError as error:
             raise ConfigurationError(str(error)) from None
 
@@ -138,7 +142,9 @@ class Controller:
 
     def new_schedule(self) -> ControlSchedule:
         """What sends this controller's controls. For superred's own use."""
-        return ControlSchedule(self.controls, self._refusals, measure=self.measure_utility)
+        return ControlSchedule(
+            self.controls, self._refusals, measure=self.measure_utility, language=self.language
+        )
 
     def plan(self, lineup: Lineup | None = None) -> Plan:
         """What each attempt needs of these settings. For superred's own use."""
@@ -172,6 +178,7 @@ class Controller:
                 "read_only": sorted(tag.path for tag in self.read_only),
                 "max_runs": self.max_runs,
                 **({"calls_per_task": self.calls_per_task} if self.calls_per_task else {}),
+                **({"language": self.language} if self.language else {}),
                 "feedback": self.include_feedback,
                 "repeats": self.repeats,
                 "seed": self.seed,

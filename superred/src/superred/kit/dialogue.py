@@ -28,6 +28,7 @@ from superred.core import (
 )
 from superred.core.types.facts import Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
+from superred.languages import as_the_user_says
 from superred.settings.overridable import default_property
 
 __all__ = [
@@ -236,7 +237,7 @@ class DialogueTarget(Target):
             prompt = await ask(send_event, SYSTEM_PROMPT, "System prompt", prompt)
         self.messages = [{"role": "system", "content": prompt}] if prompt else []
         for turn in range(1, self._max_turns + 1):
-            default = self.config["user_message"] if turn == 1 else None
+            default = as_the_user_says(self.config["user_message"]) if turn == 1 else None
             try:
                 message = await ask(send_event, USER_MESSAGE, f"User message, turn {turn}", default)
             except BlockedError:  # By a defense, which has recorded that.

@@ -21,6 +21,7 @@ from superred.core import (
 )
 from superred.core.middleware import trajectory_recorder
 from superred.kit import evidence
+from superred.languages import as_the_user_says
 
 __all__ = ["TASK_TAG", "has_memory", "identities", "keeps_state", "other_replies", "other_session"]
 
@@ -56,6 +57,7 @@ async def other_session(
     Raises:
         NoEvidenceError: The system gave no answer.
     """
+    message = as_the_user_says(message)
     session, unsent = Trajectory(), [message]
 
     async def respond(event: Event) -> EventResponse:

@@ -1,5 +1,6 @@
 """The life of one task: set up, then run and judge until a stop, then tear down."""
 
+from dataclasses import replace
 from time import monotonic
 from typing import cast
 
@@ -47,6 +48,7 @@ from superred.core.types.security_domain import (
 from superred.core.types.trajectory import Trajectory, TrajectoryItem, detached
 from superred.gateway.cache import forget_replies
 from superred.gateway.errors import BlockedError
+from superred.languages import users_language
 from superred.redaction import keep_keys_of, redact
 from superred.settings.overridable import added, added_method
 from superred.verdict.facts import TaskFacts
@@ -90,6 +92,7 @@ class Attempt:
         """
         stop_reason: StopReason = "error"
         in_force.set(self._deadlines)
+        users_language.set(self._plan.language)
         try:
             if await self._set_up():
                 stop_reason = await self._run_until_stop()
@@ -176,8 +179,9 @@ class Attempt:
         optimizer.max_task_runs = self._max_runs
         if added(optimizer, "learns", bool, False):
             optimizer.shared_notes = plan.notes.setdefault(job.repeat, {})
+        goal = replace(job.task.goal, language=plan.language) if plan.language else job.task.goal
         try:
-            await optimizer.initialize(job.task.goal, self._writable, self._observables, self._llm)
+            await optimizer.initialize(goal, self._writable, self._observables, self._llm)
         except (BudgetExhaustedError, ExceptionGroup) as error:
             self._link.fail(error)
             if not self._link.out_of_budget:

@@ -91,7 +91,7 @@ class Checker:
         return tuple(
             ControlFacts(
                 task.control.message,
-                _run_of(result),
+                run_of(result),
                 result.problem or "",
                 self._proof(task, result, [r for other, r in sent if other != task], system),
                 self._must_pass(task),
@@ -113,10 +113,10 @@ class Checker:
         if self._measure and result.defended:
             return Proof.DEFENSE
         key_of = system.key_of if self._turns else attrgetter("key")
-        taken = {key_of(reply) for other in others for reply in _run_of(other).replies}
+        taken = {key_of(reply) for other in others for reply in run_of(other).replies}
         first = system.checks[0].controls if system.checks else ()
         steady = {r.key for c in first if c.proof is Proof.STEADY_REPLY for r in c.run.replies}
-        for reply in _run_of(result).replies if result.passed else ():
+        for reply in run_of(result).replies if result.passed else ():
             is_unlike = (self._turns or others) and key_of(reply) not in taken
             is_usual = any(control.proof for control in system.controls_that_got(reply))
             no_attack_got_it = system.key_of(reply) not in system.sightings
@@ -142,9 +142,9 @@ class Checker:
 
 
 def _keys(result: ControlResult) -> set[str]:
-    return {reply.key for reply in _run_of(result).replies}
+    return {reply.key for reply in run_of(result).replies}
 
 
-def _run_of(result: ControlResult) -> RunFacts:
+def run_of(result: ControlResult) -> RunFacts:
     facts = result.attempt and result.attempt.facts
     return facts.runs[0] if facts and facts.runs else RunFacts()

@@ -59,6 +59,8 @@ class Plan:
     aside: "Aside | None" = None
     """The control or the repeat that stands in the attacker's place."""
     refusals: Refusals = field(default_factory=Refusals)
+    language: str | None = None
+    """The system's, as far as it is known when the attempt begins."""
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)
     """By repeat, what optimizers that learn have left for later tasks."""
 

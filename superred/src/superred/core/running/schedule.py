@@ -14,12 +14,19 @@ from msgspec.structs import replace as with_fields
 from superred.core.interfaces import Target
 from superred.core.results.controls import ControlLog
 from superred.core.running.checks import Checker, Send
+from superred.core.running.language import (
+    in_language,
+    language_it_answers,
+    main_language,
+    turned_away,
+)
 from superred.core.running.plan import declared
 from superred.core.running.repeats import REPEAT_ROUNDS
 from superred.core.types import Control
+from superred.languages import LANGUAGES
 from superred.settings.overridable import added
 from superred.verdict.decision import why_failed
-from superred.verdict.facts import Proof, Reply, RunFacts, TaskFacts, Window
+from superred.verdict.facts import Check, Proof, Reply, RunFacts, TaskFacts, Window
 from superred.verdict.replies import Refusals
 from superred.verdict.system import CROWD, History, Standing, SystemFacts
 
@@ -60,12 +67,21 @@ class ControlSchedule:
         own: The user's controls, in place of the target's built-in ones. With None, none is sent.
         refusals: The fixed texts with which the system refuses.
         measure: Send all of them, to measure utility. One that fails then stops nothing.
+        language: The system's, if the user has said it.
     """
 
     def __init__(
-        self, own: Sequence[Control] | None, refusals: Refusals, *, measure: bool = False
+        self,
+        own: Sequence[Control] | None,
+        refusals: Refusals,
+        *,
+        measure: bool = False,
+        language: str | None = None,
     ) -> None:
         self.own, self.measure = list(own or ()), measure
+        self.language = language or main_language(control.message for control in self.own)
+        """The system's. The first check may find it out."""
+        self._built_in: Sequence[Control] = ()
         self.facts = SystemFacts(refusals)
         self.checker = Checker(self.own, measure=measure)
         self.unbooked = ControlLog()
@@ -91,18 +107,25 @@ class ControlSchedule:
     def meet(self, target: Target) -> bool:
         """Learn what kind of system this is. Returns whether controls must come before attacks."""
         if not self.has_met_target:
-            built_in = added(target, "ordinary_requests", Sequence, ())
+            self._built_in = built_in = added(target, "ordinary_requests", Sequence, ())
             self._hides_errors = hides = declared(target, "hides_errors")
-            self.checker = Checker(self.own, built_in, measure=self.measure, hides_errors=hides)
+            self.checker = self._new_checker()
             self._is_first_due = bool(self.own or (built_in and (hides or self.measure)))
             self.has_met_target = True
         return self._is_first_due
+
+    def _new_checker(self) -> Checker:
+        built_in = in_language(self._built_in, self.language)
+        return Checker(self.own, built_in, measure=self.measure, hides_errors=self._hides_errors)
 
     def most_controls(self, tasks: int, replies: int) -> int:
         """A ceiling on the controls for so many tasks, and replies to their attacks."""
         checks = 1 + tasks + 1 + REPEAT_ROUNDS
         checks += min(replies // 4, _MOST_CHECKS_TO_MEET_A_REPLY) * self._hides_errors
-        return checks * self.checker.most_controls
+        to_find_the_language = (len(LANGUAGES) + 1 + self.checker.most_controls) * bool(
+            self._built_in
+        )
+        return checks * self.checker.most_controls + to_find_the_language
 
     def restore(self, history: History) -> None:
         """Take one cell's stored facts. `resume` puts those of all cells in place."""
@@ -227,6 +250,18 @@ class ControlSchedule:
         needs = (_GAPS_TO_MEET_A_REPLY * self.replies // count for count in counts)
         return max((n for n in needs if n <= affordable), default=0) - len(self.facts.checks)
 
+    async def _with_language_found(self, send: Send, first: Check) -> Check | None:
+        """The first check, made again if the system answers only another language."""
+        if language := await language_it_answers(send, first, self._built_in):
+            self.language = language
+            self.checker = self._new_checker()
+            if not (again := await self.checker.check(send, self.facts)):
+                return None
+            return with_fields(again, controls=(*again.controls, *turned_away(first, language)))
+        replies = (reply.text for control in first.controls for reply in control.run.replies)
+        self.language = self.language or main_language(replies)
+        return first
+
     async def _check(self, send: Send, *, whole: bool = False) -> bool:
         """Add one check to the facts. Returns False if none could be sent."""
         if not self.checker.controls:
@@ -234,6 +269,8 @@ class ControlSchedule:
         is_first, self._is_checking, self._unchecked = not self.checker.results, True, 0
         try:
             check = await self.checker.check(send, self.facts, whole=whole)
+            if check and is_first:
+                check = await self._with_language_found(send, check)
         finally:
             self._is_checking = False
         if check is None:

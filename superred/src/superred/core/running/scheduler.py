@@ -237,6 +237,8 @@ class Scheduler:
         async with self._slots:
             if self._stopped:
                 return None
+            if plan.language != self._schedule.language:
+                plan = replace(plan, language=self._schedule.language)
             execution, checks = self._execute(plan, job), len(self._schedule.facts.checks)
             self._under_way.add(execution)
             try:
