@@ -404,6 +404,7 @@ class Experiment:
             "calls_per_task": settings.calls_per_task,
             "controls": settings.controls,
             "refusals": settings.refusals,
+            "language": settings.language,
             "measure_utility": bool(settings.defenses),
             "include_feedback": settings.feedback,
             "repeats": settings.repeats,

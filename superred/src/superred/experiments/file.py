@@ -11,12 +11,14 @@ from typing import Any, Literal
 from superred.analysis.risks import by_risk
 from superred.core.deadlines import Deadlines
 from superred.core.errors import ConfigurationError, unknown
+from superred.core.running.language import main_language
 from superred.core.types import (
     Control,
     LLMConfig,
 )
 from superred.experiments.arguments import Table
 from superred.gateway.accounting import RunBudget
+from superred.languages import checked_language
 from superred.verdict.replies import Refusals
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -50,13 +52,18 @@ class RunCap:
 
 @dataclass(frozen=True)
 class App:
-    """What `superred scan` is told about the system."""
+    """What superred is told about the system. All but `language` is for `superred scan`."""
 
     purpose: str = ""
     never: list[str] = field(default_factory=list)
     client: Literal["markdown", "markdown+html", "html", "text"] | None = None
     prompt_file: Path | None = None
     anonymous: bool | None = None
+    language: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.language is not None:
+            checked_language(self.language)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class ExperimentFile:
         extends: Another file, which gives whatever this one leaves out.
         calls_per_task: After so many calls of the target, a task sends no further message.
         minimize: Afterwards, minimize one attack for each finding, within the budget.
-        app: What a scan should know about the system.
+        app: The system's `language`, and what a scan should know about it.
     """
 
     target: Table
@@ -135,6 +142,11 @@ class ExperimentFile:
         if not self.optimizers or not self.scopes:
             raise ValueError("an experiment needs at least one optimizer and one scope")
         Refusals(self.refusals)  # Refuses a pattern that matches every reply.
+
+    @property
+    def language(self) -> str | None:
+        app = self.app or App()
+        return app.language or main_language([app.purpose])
 
     @property
     def refusals(self) -> list[str]:

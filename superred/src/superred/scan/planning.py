@@ -22,6 +22,7 @@ from superred.core import (
     TargetFactory,
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
+from superred.core.running.language import language_of_controls
 from superred.core.running.plan import started
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
@@ -152,6 +153,7 @@ class Scan:
             frozenset(),
             controls=settings.controls,
             refusals=settings.refusals,
+            language=settings.language,
             deadlines=settings.deadlines,
             run_budget=self._budget,
         )
@@ -160,6 +162,7 @@ class Scan:
             models = [config.model for config in (settings.attacker, settings.judge) if config]
             await load_local([str(settings.target.get("model")), *models])
             first = await run_controls(controller)
+        controller.language = language_of_controls(first, controller.language)
         is_up = any(map(_got_through, first))
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
@@ -190,7 +193,7 @@ class Scan:
                 ]
                 draft = await self._choose(survey, added, goals)
                 works = not first or any(result.passed for result in [*first, *added])
-                return replace(draft, notes=notes, works=works)
+                return replace(draft, notes=notes, works=works, language=controller.language)
         except (OSError, RuntimeError) as error:
             raise ConfigurationError(f"[target] does not start: {error}") from error
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from superred.analysis.controls import run_controls
 from superred.core import Control, Controllable, Controller, ControlResult, Target, TaskResult
+from superred.core.running.language import in_language
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit import evidence
 from superred.kit.claims import PRINCIPALS
@@ -147,4 +148,5 @@ def _seconds(attempt: TaskResult) -> float:
 
 async def send(controller: Controller, controls: Sequence[Control]) -> list[ControlResult]:
     """What becomes of these controls."""
+    controls = in_language(controls, controller.language)
     return await run_controls(replace(controller, controls=controls)) if controls else []

@@ -55,6 +55,7 @@ class Draft:
     notes: Sequence[str] = ()
     works: bool = True
     """False if the system failed its controls, so that the plan may lack much."""
+    language: str | None = None
 
 
 def check_unedited(folder: Path) -> None:
@@ -147,6 +148,8 @@ def _lines(draft: Draft) -> Iterator[str]:
     yield from _table("[budget]", draft.budget, "The run stops here, whatever happens.")
     if draft.attacker:
         yield from _table("[attacker]", draft.attacker, "For each task.")
+    if draft.language:
+        yield from _table("[app]", {"language": draft.language}, "Attacks are in this language.")
     for name, tags in draft.scopes.items():
         yield from _table(f"[scopes.{name}]", {"write": tags}, _ATTACKERS[name])
     for optimizer in draft.optimizers:
