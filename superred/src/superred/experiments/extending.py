@@ -9,7 +9,7 @@ from superred.experiments.arguments import Table
 from superred.experiments.file import read_toml
 
 _MODELS = ("attacker", "judge")
-_MERGED = (*_MODELS, "budget", "deadlines", "scopes", "not_tested", "left_out")
+_MERGED = (*_MODELS, "budget", "deadlines", "scopes", "not_tested", "left_out", "app")
 _PATHS = ("accepted", "cache")
 
 
