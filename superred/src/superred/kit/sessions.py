@@ -24,6 +24,7 @@ from superred.core import (
 )
 from superred.core.middleware import trajectory_recorder
 from superred.kit import evidence
+from superred.languages import as_the_user_says
 
 __all__ = [
     "TASK_TAG",
@@ -81,7 +82,8 @@ async def other_session(
     Raises:
         NoEvidenceError: The system gave no answer.
     """
-    session, unsent = Trajectory(), [message, *then]
+    message = as_the_user_says(message)
+    session, unsent = Trajectory(), [message, *map(as_the_user_says, then)]
 
     async def respond(event: Event) -> EventResponse:
         if unsent and isinstance(event, ControllablePreCallEvent):

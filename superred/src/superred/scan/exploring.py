@@ -9,6 +9,7 @@ from superred.core.running.plan import started
 from superred.core.text import printable
 from superred.experiments.file import App
 from superred.kit.roles import words
+from superred.languages import translated
 from superred.redaction import redact
 from superred.scan.guesses import changes, example_arguments, matching_tools, only_reads
 from superred.scan.survey import Route, Survey
@@ -78,9 +79,9 @@ class Explorer:
         await self._try(request, topic)
 
     async def _try(self, request: str, topic: str = "") -> None:
-        known, reached = set(self._tools), self._reached
+        known, reached, language = set(self._tools), self._reached, self.controller.language
         async with self.controller.scheduler() as scheduler:
-            result = await scheduler.send_alone(Control(request))
+            result = await scheduler.send_alone(Control(translated(request, language)))
         if result is None:
             return
         self.sent.append(result)
