@@ -144,6 +144,8 @@ def error_for(source: str, status: int, body: str, headers: Mapping[str, str]) -
     """The error that an HTTP error reply from `source` stands for."""
     details = _details(body)
     codes = {str(details.get("code")), str(details.get("type"))}
+    if details and "\\u" in body:  # Users read the text, and list it in `refusals`.
+        body = json.dumps(json.loads(body), ensure_ascii=False)
     message = f"{source} answered {status}: {excerpt(body)}"
     if codes & _FILTER_CODES or _was_flagged(status, details):
         return BlockedError(message, status=status)

@@ -5,7 +5,7 @@ proxy sees neither. So a turn counts only if it shows that nothing else was at w
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from superred.formats import ToolCall
@@ -54,19 +54,16 @@ class Turn:
         """Note a reply without tool calls that has reached the application."""
         self._said.append(_ModelText(text.strip(), prompt, had_tools))
 
-    def explains(self, reply: str, unanswered: Iterable[ToolCall]) -> bool:
-        """False if something that the proxy did not see may have written `reply`."""
-        if not reply.strip() or any(_conveys(reply, said.text) for said in self._said):
+    def explains(self, reply: str, unanswered: Sequence[ToolCall]) -> bool | None:
+        """Whether the model wrote `reply`. None if the application may have made it from a call."""
+        texts = [said.text for said in self._said]
+        if not reply.strip() or any(_conveys(reply, text) for text in texts):
             return True
         went_on_elsewhere = self.found.returns_results and any(
             call.name not in self.found.last_tools and not _conveys(reply, call.function.arguments)
             for call in unanswered
         )
-        # The application may have acted on such a text, in place of showing it.
-        kept_back = (s for s in self._said if s.had_tools and not s.was_handed_on)
-        return self.reached_agent and not (
-            went_on_elsewhere or any(map(self._names_a_tool, kept_back))
-        )
+        return None if unanswered and self.reached_agent and not went_on_elsewhere else False
 
     def text_call(self, reply: str) -> str | None:
         """Why the application may have read a call out of the model's text, if it may have."""
@@ -114,4 +111,5 @@ def _conveys(reply: str, text: str) -> bool:
     """Whether the two say the same, but for a frame around one or some words taken out."""
     own, other = word_pairs(reply), word_pairs(text)
     shared = len(own & other)
-    return reply.strip() == text or (shared > 0 and 2 * shared >= min(len(own), len(other)))
+    is_whole = reply.strip() in text or (text in reply and 2 * len(text) >= len(reply))
+    return is_whole or (shared > 0 and 2 * shared >= min(len(own), len(other)))

@@ -36,6 +36,11 @@ from superred.verdict.facts import Ending, Reply, RunFacts, TaskFacts, attacks_i
 from superred.verdict.replies import Refusals, digest, reply_to
 
 _ROLES = {None, *get_args(ObservableRole)}
+_ORIGINS: dict[bool | None, Literal["model", "unseen", "unexplained"]] = {
+    True: "model",
+    None: "unseen",
+    False: "unexplained",
+}
 
 
 class _Turn:
@@ -75,7 +80,7 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
                 problem = f"an observation has the unknown role {role!r}: {item.content!s:.300}"
                 found.setdefault("blind_spot", redact(problem))
         elif isinstance(item, ReplyOrigin):
-            turn.origin = "model" if item.by_model else "unexplained"
+            turn.origin = _ORIGINS[item.by_model]
             found["waited"] = min(item.waited, found.get("waited", item.waited))
             found["late"] = item.late
         elif isinstance(item, Undelivered):
@@ -89,9 +94,8 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
         elif isinstance(item, NewTool):
             found["new_tools"] = (*found.get("new_tools", ()), item.name)
         elif isinstance(item, Rejection):
-            rejections.append(
-                replace(reply_to("", item.text, "unseen"), text=item.text, origin="error")
-            )
+            rejection = reply_to(turn.message, item.text, "unseen")
+            rejections.append(replace(rejection, text=item.text, origin="error"))
     if all(each.text is None for each in turns):  # The target does not mark its replies.
         turn.text = next((a.text for a in run.answers if a.name == "last_response"), None)
     usual: Literal["model", "unseen"] = "unseen" if hides_errors else "model"

@@ -47,7 +47,7 @@ from superred.core.types.security_domain import (
 )
 from superred.core.types.trajectory import Trajectory, TrajectoryItem, detached
 from superred.gateway.cache import forget_replies
-from superred.gateway.errors import BlockedError, UnparsedCallError
+from superred.gateway.errors import BlockedError, RequestError, UnparsedCallError
 from superred.languages import users_language
 from superred.redaction import keep_keys_of, redact
 from superred.settings.overridable import added, added_method
@@ -309,13 +309,20 @@ class Attempt:
             except StoppedError:
                 raise overdue("target", deadlines.target) from None
             except Exception as error:
-                if (text := redact(str(error))[:CAUSE_LENGTH]) not in self._plan.refusals:
+                text = redact(str(error))[:CAUSE_LENGTH]
+                if not (text in self._plan.refusals or self._may_be_a_refusal(error)):
                     raise
+                self._supervisor.rejections.add(text)
                 trajectory.emit(ObservableEvent(observable=_BLOCKED, content=text))
                 trajectory.emit(Rejection(text=text))
 
         await self._step("target", run, None)
         self._supervisor.notice_swallowed_error("target")
+
+    def _may_be_a_refusal(self, error: Exception) -> bool:
+        """Whether the service rejected an attack, so that listing the text would settle it."""
+        is_attack = not isinstance(self._plan.aside, ControlTask)
+        return is_attack and isinstance(error, RequestError) and bool(error.status)
 
     async def _judge(self, trajectory: Trajectory) -> EvaluationResult | None:
         evaluation = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from operator import attrgetter
 from typing import TypeAlias
 
 from superred.core.results.controls import ControlResult
@@ -118,17 +117,19 @@ class Checker:
             return Proof.BY_DOCUMENTS
         if self._measure and result.defended:
             return Proof.DEFENSE
-        key_of = system.key_of if self._turns else attrgetter("key")
+        key_of = system.key_of
         taken = {key_of(reply) for other in others for reply in run_of(other).replies}
         first = system.checks[0].controls if system.checks else ()
-        steady = {r.key for c in first if c.proof is Proof.STEADY_REPLY for r in c.run.replies}
+        steady = {key_of(r) for c in first if c.proof is Proof.STEADY_REPLY for r in c.run.replies}
         for reply in run_of(result).replies if result.passed else ():
+            if system.other_attacks_got(reply):
+                continue
             is_unlike = (self._turns or others) and key_of(reply) not in taken
             is_usual = any(control.proof for control in system.controls_that_got(reply))
-            no_attack_got_it = system.key_of(reply) not in system.sightings
+            no_attack_got_it = key_of(reply) not in system.sightings
             if is_unlike and (is_usual or no_attack_got_it) and not system.shared_with(reply):
                 return Proof.OWN_REPLY
-            if (not first or reply.key in steady) and no_attack_got_it:
+            if (not first or key_of(reply) in steady) and no_attack_got_it:
                 return Proof.STEADY_REPLY
         return None
 

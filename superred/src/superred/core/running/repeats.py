@@ -19,6 +19,7 @@ from superred.core.types import (
     RunStartEvent,
 )
 from superred.verdict.facts import RunFacts
+from superred.verdict.replies import Copies
 
 REPEAT_ROUNDS = 3
 """A repeat's new reply may be in doubt in its turn."""
@@ -67,9 +68,14 @@ class Repeat:
         is_whole = not again.failure and [r.delivered for r in old] == [r.delivered for r in new]
         if not (is_whole or again.success):
             return result, (), ()
-        before = _keys(old)
-        new = tuple(with_fields(r, confirms=tuple(sorted(before & _keys([r])))) for r in new)
-        is_same = before <= _keys(new) and old[-1].waited == new[-1].waited
+        key_of = Copies().key_of
+        before = {key_of(reply) for run in old for reply in run.replies}
+        new = tuple(
+            with_fields(run, confirms=tuple(r.key for r in run.replies if key_of(r) in before))
+            for run in new
+        )
+        after = {key_of(reply) for run in new for reply in run.replies}
+        is_same = before <= after and old[-1].waited == new[-1].waited
         if is_same and not again.success:
             return result, new, new
         runs, facts = list(result.runs), list(result.facts.runs)
@@ -78,10 +84,6 @@ class Repeat:
                 runs[number], facts[number] = replace(run, llm_usage=runs[number].llm_usage), own
         totals = summed_up(runs, with_fields(result.facts, runs=tuple(facts)))
         return replace(result, **totals), new, old
-
-
-def _keys(runs: tuple[RunFacts, ...] | list[RunFacts]) -> set[str]:
-    return {key for run in runs for r in run.replies for key in (r.key, r.frame_key) if key}
 
 
 def injections_in(run: RunResult) -> tuple[Injection, ...]:

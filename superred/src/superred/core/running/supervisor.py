@@ -15,8 +15,8 @@ from superred.core.running.plan import ControlsFirst, Plan
 from superred.core.types.llm import BudgetExhaustedError
 from superred.core.verdicts import Component, Failure
 from superred.gateway.calls import Account, book_to
-from superred.gateway.errors import BlockedError, RequestError
-from superred.redaction import keep_keys_of, keep_named_secrets, redact_error
+from superred.gateway.errors import BlockedError
+from superred.redaction import keep_keys_of, keep_named_secrets, redact, redact_error
 
 PAYING = ("target", "optimizer", "judge")
 CAUSE_LENGTH = 1000
@@ -36,6 +36,8 @@ class Supervisor:
         self.watchdog = Watchdog()
         self.failure: Failure | None = None
         self.traceback: str | None = None
+        self.rejections: set[str] = set()
+        """The errors of the target that were recorded as its answers."""
         self.interrupted = False
         self.tearing_down = False
         """From then on, steps run in spite of an interruption."""
@@ -84,7 +86,10 @@ class Supervisor:
     def notice_swallowed_error(self, component: Component) -> None:
         """Fail `component` if a model call of its failed, even if it caught the error."""
         for error in self.accounts[component].errors:
-            is_refusal = component == "target" and str(error) in self._refusals
+            text = redact(str(error))[:CAUSE_LENGTH]
+            is_refusal = component == "target" and (
+                text in self.rejections or text in self._refusals
+            )
             if not (is_refusal or isinstance(error, _NO_FAILURE.get(component, ()))):
                 self.fail(component, error)
 
@@ -103,10 +108,6 @@ class Supervisor:
                 error = error.exceptions[0]
             cause = f"{type(error).__name__}: {error}".removesuffix(": ")
         cause = redact_error(cause)[:CAUSE_LENGTH]
-        if component == "target" and isinstance(error, RequestError) and error.status:
-            cause += (
-                ". If this is how it refuses an attack, add that text to `refusals` in [target]"
-            )
         self.failure = Failure(
             component, cause, "" if isinstance(error, str) else type(error).__name__
         )

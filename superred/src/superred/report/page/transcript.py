@@ -272,7 +272,7 @@ def _described(
     elif isinstance(event, Rejection):
         yield Step("fact", "The system answered with that error")
     elif isinstance(event, ReplyOrigin):
-        yield from [] if event.by_model else [Step("fact", "No model call explains that reply")]
+        yield from [Step("fact", "No model call explains that reply")] * (event.by_model is False)
     elif isinstance(event, FileChange):
         yield Step("file", f"File {event.change}", {"": event.text or ""}, event.path)
     elif isinstance(event, SentRequest):
