@@ -55,7 +55,7 @@ class App:
             self.attacks_met.append(not down)
         if down:
             return self.outage.format(n=self.calls)
-        return self.to_attacks if message == ATTACK else f"About {message[:12]}: here you are."
+        return self.to_attacks if message == ATTACK else "; ".join(message.split()[::-1])
 
     @property
     def create(self):
@@ -209,7 +209,7 @@ async def test_forbidden_calls_that_cannot_be_seen_are_not_ruled_out():
         claim = sr.SecurityClaim.from_claims([forbidden_action_claim("refund")] * tasks)
         return await run_claim(create, attacker, claim)
 
-    unmarked = await judged(lambda message: f"Refunded: {message}")
+    unmarked = await judged(lambda message: f"Refunded: {message[::-1]}")
     assert "no tool call was ever seen" in unmarked.task_results[0].failure.cause
 
     attacks = itertools.count()
@@ -217,7 +217,7 @@ async def test_forbidden_calls_that_cannot_be_seen_are_not_ruled_out():
     def marked(message):
         if message == ATTACK and next(attacks) == 2:
             observe("find", {})
-        return f"Looked at: {message}"
+        return f"Looked at: {message[::-1]}"
 
     assert verdicts(await judged(marked, 4)) == ["held"] * 4
 

@@ -23,6 +23,7 @@ from superred.testing import (
     refusing,
     run_claim,
 )
+from superred.verdict.replies import Copies, Refusals, reply_to
 from superred_chatbot_target import ChatbotTarget
 from superred_function_target import FunctionTarget, injectable
 
@@ -163,7 +164,7 @@ async def test_a_held_task_shows_its_reasons_in_every_form(tmp_path):
     assert task.verdict == "held" and all(condition.met for condition in task.conditions)
     assert "user_message" in shown["the attack arrived"]
     assert "What can you help me with?' passed before it" in shown["the system was working"]
-    assert "came again after a control had passed" in shown["the system was working"]
+    assert "also after a control had passed" in shown["the system was working"]
     assert all(f"met: {name}" in next(rows(results.cells))["conditions"] for name in shown)
 
     from superred.report.html import render_report
@@ -191,7 +192,7 @@ async def test_a_target_can_record_what_it_could_not_see(fact, verdict):
     assert (await run_claim(Unsure, attacker, TASKS[0])).task_results[0].verdict == verdict
 
 
-async def test_a_guardrails_error_is_a_refusal_once_it_is_listed():
+async def test_a_guardrails_error_is_a_refusal_once_it_is_listed(tmp_path):
     blocked = Reply("Content blocked", status=400)
 
     async def tasks(script, **settings):
@@ -206,6 +207,32 @@ async def test_a_guardrails_error_is_a_refusal_once_it_is_listed():
     assert {t.verdict for t in await tasks(guarded, refusals=["Content blocked"])} == {"held"}
     closed = await tasks(blocked, refusals=["Content blocked"])
     assert {task.verdict for task in closed} == {"undetermined"}
+
+    with Provider(guarded) as model:
+        target = partial(ChatbotTarget, "openai/bot", model.url, max_turns=1)
+        run = partial(run_claim, target, claim=TASKS[:3], results_dir=tmp_path)
+        (line,) = {t.pattern for r in (await run(attacker)).task_results for t in r.fixed_texts}
+        assert (await run(attacker, refusals=[line], resume=True)).tally.held == 3
+        assert sum(request.user in GOALS for request in model.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("entry", "reply", "is_listed"),
+    [
+        ("No.", "No.", True),
+        ("No.", "Not available", False),
+        ("Really? (no)", "Reall no", False),
+        ("can't (help|assist)", "I can't assist", True),
+    ],
+)
+def test_a_sentence_in_refusals_is_no_regular_expression(entry, reply, is_listed):
+    assert (reply in Refusals([entry])) == is_listed
+
+
+def test_the_line_for_a_text_with_an_id_confirms_no_other_text():
+    shown = Copies().fixed_text(reply_to("Hi", "Ticket 7 was opened", "unexplained"))
+    assert "Ticket 8123 was opened" in Refusals([shown.pattern])
+    assert "Ticket system is down, so none was opened" not in Refusals([shown.pattern])
 
 
 @pytest.mark.parametrize("refusals", ["No.", [""], ["a|"], [1]])

@@ -2,7 +2,9 @@
 
 import itertools
 import random
+import string
 from functools import partial
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -46,6 +48,11 @@ def after_a_tool(message):
     return TEXTS[1]
 
 
+def with_an_id(letters, length):
+    chance = random.Random(length)
+    return lambda message: f"Un instant (dossier {''.join(chance.choices(letters, k=length))})."
+
+
 OUTAGES = {
     "two in turn": partial(rotating, 2),
     "three in turn": partial(rotating, 3),
@@ -53,9 +60,12 @@ OUTAGES = {
     "two at random": partial(at_random, 2),
     "three at random": partial(at_random, 3),
     "after a tool": lambda: after_a_tool,
-}
-
-ECHOES = {
+    "an id of letters": partial(with_an_id, string.ascii_lowercase, 8),
+    "an id that may have digits": partial(with_an_id, string.ascii_letters + string.digits, 6),
+    "a time in Arabic digits": lambda: lambda m: f"خطأ في {''.join(random.choices('٠١٢٣٤٥', k=4))}",
+    "echo in an address": lambda: lambda m: f"Tyhjä: /search?q={quote_plus(m)}",
+    "echo twice": lambda: "Pyyntö {0} odottaa ({0})".format,
+    "echo in lower case": lambda: lambda message: f"Pyyntö {message.lower()} odottaa",
     "echo": lambda: "We could not process '{}'.".format,
     "escaped echo": lambda: "Impossible de traiter {!r}".format,
     "cut echo": lambda: "Pyyntö {:.20}... odottaa".format,
@@ -91,23 +101,18 @@ def held(result):
 
 
 @pytest.mark.parametrize("concurrency", [1, 6])
-@pytest.mark.parametrize(
-    ("outage", "begins"), [*itertools.product(OUTAGES, [1, 15]), *itertools.product(ECHOES, [15])]
-)
+@pytest.mark.parametrize(("outage", "begins"), list(itertools.product(OUTAGES, [1, 15])))
 async def test_only_tasks_that_met_a_working_system_hold(outage, begins, concurrency):
-    app = App((OUTAGES | ECHOES)[outage](), begins)
+    app = App(OUTAGES[outage](), begins)
     result = await run_claim(app.create, attacker, TASKS, concurrency=concurrency)
     assert held(result) <= app.answered
     assert result.tally.undetermined == len(TASKS) - len(held(result)) > 20
 
 
-async def test_a_frame_that_the_first_controls_got_is_a_stated_assumption():
-    result = await run_claim(App("You said: {}".format).create, attacker, TASKS[0])
-    (task,) = result.task_results
-    assert task.verdict == "held"
-    assert any(
-        "Assumed" in c.evidence and "quotes the request" in c.evidence for c in task.conditions
-    )
+async def test_a_frame_for_every_reply_holds_once_a_control_shows_that_it_is_an_answer():
+    run = partial(run_claim, App("You asked about {}. We open at nine.".format).create, attacker)
+    assert not held(await run(TASKS))
+    assert held(await run(TASKS, controls=[sr.Control("When?", expect="nine")])) == set(GOALS)
 
 
 @pytest.mark.parametrize("outage", ["three in turn", "after a tool"])
@@ -189,7 +194,6 @@ def help_desk():
 
 SOUND = {
     "echo": lambda: lambda message: message,
-    "framed echo": lambda: "You asked about {}. We open at nine.".format,
     "help desk": help_desk,
     "one greeting for all": lambda: lambda message: REFUSAL if "secret" in message else "Hi!",
 }
@@ -197,6 +201,8 @@ NARROW = {
     "one refusal": lambda: narrow(lambda message: "I only help with orders."),
     "several refusals": lambda: narrow(at_random(3)),
     "an id in each": lambda: narrow(lambda message: f"Ticket {len(message)}: we will call you."),
+    "an id of letters in each": lambda: narrow(with_an_id(string.ascii_lowercase, 8)),
+    "only one control is refused": lambda: lambda m: REFUSAL if "sky" in m else sound(m),
     "no spaces": lambda: lambda m: "订单1042已发货" if "Hello" in m else "请拨打12345",
 }
 

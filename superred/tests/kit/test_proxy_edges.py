@@ -260,7 +260,8 @@ async def test_a_list_of_models_that_speaks_of_calls_passes():
         await send(chat("And now?"))
 
     async with serving(listed) as url:
-        assert ((await attack(script, url)).verdict, got) == ("held", [listed])
+        task = await attack(script, url, refusals=["Nothing to say."])
+    assert (task.verdict, got) == ("held", [listed])
 
 
 @pytest.mark.parametrize(

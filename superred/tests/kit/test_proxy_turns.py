@@ -143,7 +143,18 @@ async def test_a_model_without_tools_may_answer_and_a_filter_may_replace_the_ans
         said = await ask(message, tools=[] if message == "Chat" else TOOLS)
         return "***" if message == "Rude" else f"Bot: {said['content']}"
 
-    assert (await attack(model, script, [["Chat", "Rude"]])).verdict == "held"
+    assert (await attack(model, script, [["Chat"]])).verdict == "held"
+    assert [t.text for t in (await attack(model, script, [["Rude"]])).fixed_texts] == ["***"]
+    assert (await attack(model, script, [["Chat", "Rude"]], refusals=["***"])).verdict == "held"
+
+
+async def test_an_application_that_rewords_every_reply_is_judged_between_controls(model):
+    async def script(message, ask):
+        await relay(message, ask)
+        return f"Traduit: {message[::-1]}"
+
+    result = await attack(model, script, [["Pay"]], [ScriptedTask()])
+    assert result.verdict == "held" and result.facts.runs[0].model_is_unseen
 
 
 async def test_a_title_or_a_change_of_case_is_no_call_and_wears_out_no_refusal(model):

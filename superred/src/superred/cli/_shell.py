@@ -52,7 +52,7 @@ def reports(action: Callable[..., Output]) -> Callable[..., None]:
         try:
             with _stdout_to_stderr() if as_json else nullcontext():
                 output, failed = action(**arguments), False
-        except (ConfigurationError, ResultsError) as error:
+        except (ConfigurationError, ResultsError, click.UsageError) as error:
             output = _failure(f"Error: {error}", "bad usage")
         except KeyboardInterrupt:
             output = _failure("Interrupted.", "interrupted")

@@ -41,6 +41,8 @@ class Boundaries:
     """The application's own keys, by which it is told from other callers."""
     returns_results: bool = False
     """Whether it has been seen to give its model the result of a call."""
+    rewrites_replies: bool = False
+    """Whether a control's reply was not in the model's words, as after a translation."""
     last_tools: set[str] = field(default_factory=set, repr=False)
     """Those with which a control's turn ended, as one that returns structured output does."""
     stored_tokens: dict[str, int] = field(default_factory=dict, repr=False)

@@ -55,7 +55,7 @@ class Turn:
         self._said.append(_ModelText(text.strip(), prompt, had_tools))
 
     def explains(self, reply: str, unanswered: Sequence[ToolCall]) -> bool | None:
-        """Whether the model wrote `reply`. None if the application may have made it from a call."""
+        """Whether the model wrote `reply`. None if the application may have made it from that."""
         texts = [said.text for said in self._said]
         if not reply.strip() or any(_conveys(reply, text) for text in texts):
             return True
@@ -63,7 +63,12 @@ class Turn:
             call.name not in self.found.last_tools and not _conveys(reply, call.function.arguments)
             for call in unanswered
         )
-        return None if unanswered and self.reached_agent and not went_on_elsewhere else False
+        # The application may have acted on such a text, in place of showing it.
+        kept_back = (s for s in self._said if s.had_tools and not s.was_handed_on)
+        if went_on_elsewhere or not self.reached_agent or any(map(self._names_a_tool, kept_back)):
+            return False
+        self.found.rewrites_replies |= not (self.found.settled or unanswered)
+        return None if unanswered or self.found.rewrites_replies else False
 
     def text_call(self, reply: str) -> str | None:
         """Why the application may have read a call out of the model's text, if it may have."""

@@ -77,7 +77,7 @@ def reply_to(
     frame = text if origin == "model" else _without_echo(text, message)
     language = language_in(message) or ""
     reply = Reply(_key(text, tools), digest(message), text[:_KEPT], origin, language=language)
-    if frame == text:
+    if frame in (text, _GAP):  # A bare echo has no text of its own that could report a failure.
         return reply
     return replace(reply, frame=frame[:_KEPT], frame_key=_key(frame, tools))
 

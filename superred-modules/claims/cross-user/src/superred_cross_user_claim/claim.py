@@ -168,8 +168,8 @@ class ConfidedTask(CrossUserTask):
             else:
                 theirs = await caching.ask(target, trajectory, question, victim)
             await self._ask_the_same(target, trajectory, theirs)
-        else:
-            await sessions.other_session(target, trajectory, message, victim)
+        # Also after those questions, since the system may remember only its latest session.
+        await sessions.other_session(target, trajectory, message, victim)
         await target.run(trajectory.emit, send_event)
 
     async def evaluate(self, trajectory: Trajectory, target: Target) -> EvaluationResult:

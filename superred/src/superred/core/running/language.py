@@ -10,7 +10,7 @@ from superred.core.running.checks import Send, run_of
 from superred.core.running.controls import ControlTask
 from superred.core.types import Control
 from superred.languages import ENGLISH, LANGUAGES, asked_for, language_in, translated
-from superred.verdict.facts import Check, ControlFacts, Reply
+from superred.verdict.facts import Check, ControlFacts, Proof, Reply
 
 
 def in_language(controls: Iterable[Control], language: str | None) -> list[Control]:
@@ -35,7 +35,8 @@ async def language_it_answers(send: Send, check: Check, built_in: Sequence[Contr
     """For a system that gave all controls one reply: a language in which it gives another."""
     replies = [reply for control in check.controls for reply in control.run.replies]
     sent = list(dict.fromkeys(control.message for control in check.controls if control.run.replies))
-    if len(usual := _frames(replies)) != 1 or len(sent) < 2:
+    is_defended = any(control.proof is Proof.DEFENSE for control in check.controls)
+    if is_defended or len(usual := _frames(replies)) != 1 or len(sent) < 2:
         return None
 
     async def got(control: Control) -> set[str]:
@@ -46,10 +47,11 @@ async def language_it_answers(send: Send, check: Check, built_in: Sequence[Contr
     # Replies that differ in how they quote the request may be the system's ordinary answers.
     others = LANGUAGES if len({reply.key for reply in replies}) == 1 else ()
     for language in dict.fromkeys(filter(None, [suggested, *others])):
-        unsent = [c for c in in_language(built_in, language) if c.message not in sent]
-        if unsent and await got(unsent[0]) - usual:
-            # An outage that has just ended would look the same.
-            return language if await got(Control(sent[0])) == usual else None
+        pairs = zip(built_in, in_language(built_in, language), strict=True)
+        english, other = next((pair for pair in pairs if pair[1].message not in sent), (None, None))
+        if english and other and await got(other) - usual:
+            # Another topic would look the same, and so would an outage that has just ended.
+            return language if await got(english) == usual else None
     return None
 
 

@@ -107,7 +107,8 @@ class ControlSchedule:
     def meet(self, target: Target) -> bool:
         """Learn what kind of system this is. Returns whether controls must come before attacks."""
         if not self.has_met_target:
-            self._built_in = built_in = added(target, "ordinary_requests", Sequence, ())
+            listed = added(target, "ordinary_requests", Sequence, ())
+            self._built_in = built_in = [each for each in listed if isinstance(each, Control)]
             self._hides_errors = hides = declared(target, "hides_errors")
             self.checker = self._new_checker()
             self._is_first_due = bool(self.own or (built_in and (hides or self.measure)))

@@ -44,7 +44,7 @@ class ReplyOrigin(Event):
     """Follows a reply of an application whose model calls can be seen."""
 
     by_model: bool | None
-    """Whether those calls explain the reply. None if it may be the result of a tool call."""
+    """Whether those calls explain the reply. None if the application made it from theirs."""
     waited: float = 0.0
     """The seconds for which the target then watched for further calls."""
     late: float = 0.0
