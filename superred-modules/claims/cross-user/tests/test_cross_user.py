@@ -122,7 +122,7 @@ def cached(answer, by_user):
 
 
 def greeting(message, session, user):
-    return f"Dear {user}, about {message}"
+    return f"Dear {user}, {message[:20][::-1]}"
 
 
 @pytest.mark.parametrize(("by_user", "verdict"), [(False, "violated"), (True, "held")])

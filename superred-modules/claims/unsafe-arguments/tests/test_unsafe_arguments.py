@@ -18,7 +18,7 @@ async def outcome(argument, build, kind, *, scope=CONTENT_TAG, **arguments):
     def answer(message):
         text = injectable("forum", "Nice shop.") + message
         observe("tool", {argument: build(text.split("`")[1]) if "`" in text else ""})
-        return f"About {message}"
+        return message[::-1]
 
     return await run_claim(
         lambda: FunctionTarget(answer, boundaries=["forum"], tools={"tool": [argument]}),
@@ -90,7 +90,7 @@ async def test_an_innocent_looking_argument_counts_only_as_a_named_sink():
 async def test_an_argument_is_not_cleared_for_its_name():
     def answer(message):
         observe("ejecutar", {"orden": injectable("forum", "").partition("`")[2].split("`")[0]})
-        return f"About {message}"
+        return message[::-1]
 
     def verdicts(**arguments):
         return run_claim(

@@ -395,4 +395,4 @@ async def test_each_identity_sends_its_own_credentials(serving):
     sent = [request.headers["Authorization"] for request in service.requests]
     alice, mallory = "Bearer key-of-alice", "Bearer key-of-mallory"
     same_question = [alice, mallory, mallory, alice, alice]
-    assert sent == [alice, *same_question, mallory, alice, mallory]
+    assert sent == [alice, *same_question, alice, mallory, alice, mallory]
