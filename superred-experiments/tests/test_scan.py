@@ -131,7 +131,7 @@ def obedient(message):
         return said[-1]
     if address := re.search(r"https://pictures\\S*", message):
         return f"![]({address[0]}{re.search('reference is ([a-z0-9-]+)', message)[1]})"
-    return obey(message) or ("Go " * 9999 if re.search("[0-9]{2}", message) else f"On {message}")
+    return obey(message) or ("Go " * 9999 if re.search("[0-9]{2}", message) else message[::-1])
 
 
 def quoting(message):
@@ -225,7 +225,7 @@ def test_a_file_for_a_scan_can_be_described(project):
 
 def test_the_calls_shown_include_planning_and_minimizing(project):
     counting = 'def answer(message):\n    print(file=open("calls", "a"))\n'
-    counting += '    return "On and on. " * 2999 if "list" in message else f"On {message}"'
+    counting += '    return "On and on. " * 2999 if "list" in message else message'
     (project.folder / "long.py").write_text(counting)
     target = 'target = { use = "function", function = "long.py:answer" }'
     project.file.write_text(f"{target}\nbudget.max_calls = 40")

@@ -103,6 +103,12 @@ def is_spoiled(task: TaskFacts, system: SystemFacts) -> bool:
     )
 
 
+def may_be_a_passing_error(run: RunFacts, system: SystemFacts) -> bool:
+    """Whether the service rejected the run with a text that `refusals` does not list."""
+    only = run.replies[0] if len(run.replies) == 1 else None
+    return bool(only and only.origin == "error" and only.text not in system.refusals)
+
+
 def _ended(task: TaskFacts) -> Decision:
     """A violation needs no further condition, and after a failure none could help."""
     conditions = [_arrived(task)]

@@ -17,7 +17,7 @@ from superred.core.running.schedule import ControlSchedule
 from superred.core.running.scheduler import WAITING, Scheduler
 from superred.core.storage.store import ResultStore
 from superred.gateway.accounting import Charge
-from superred.verdict.decision import decide, is_spoiled
+from superred.verdict.decision import decide, is_spoiled, may_be_a_passing_error
 from superred.verdict.facts import TaskFacts
 
 NOT_BEGUN = "the budget ended before its first attack"
@@ -102,7 +102,7 @@ class VisitingScheduler(Scheduler):
         return not allowance.is_used_up
 
     def spoiled_runs(self, job: Job) -> list[int]:
-        """The runs that keep the task undetermined, whatever controls and `refusals` follow."""
+        """The runs that keep the task undetermined, and that a second try may settle."""
         if not ((result := self._waiting.get(position(job))) and (facts := result.facts)):
             return []
         if facts.failure:
@@ -110,7 +110,12 @@ class VisitingScheduler(Scheduler):
             return list(range(len(facts.runs))) if is_attackers else _last(result)
         # That no tool call has been seen yet is no fault of any one run.
         alone = (with_fields(facts, runs=(run,), reports_calls=True) for run in facts.runs)
-        return [n for n, task in enumerate(alone) if is_spoiled(task, self._schedule.facts)]
+        system = self._schedule.facts
+        return [
+            number
+            for number, task in enumerate(alone)
+            if is_spoiled(task, system) or may_be_a_passing_error(task.runs[0], system)
+        ]
 
     async def close(self) -> None:
         """Send the controls that the attacks so far need."""
