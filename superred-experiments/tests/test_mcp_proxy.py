@@ -20,6 +20,7 @@ from superred import ConfigurationError, SecurityDomainTag
 from superred.analysis.results import load_results
 from superred.kit import evidence
 from superred.kit.containment import why_no_bubblewrap
+from superred.kit.dialogue import APPROVED, Approver
 from superred.kit.effects import Effects
 from superred.kit.mcp import SERVERS_TAG, Mcp, Server
 from superred.kit.proxy import Proxy
@@ -67,8 +68,9 @@ def gullible(request):
 
 def agent(model, policy="allow", prefix="mcp__mail__", own_server=None, on_demand=False):
     """`policy` is what it does with a call of send_email: allow, deny, wait or crash."""
+    paused = {}
 
-    async def answer(message, mcp_config=None):
+    async def answer(message, mcp_config=None, session=None):
         async with AsyncExitStack() as stack:
             client = Client(own_server.app) if own_server else client_in(mcp_config)
             await stack.enter_async_context(client)
@@ -82,6 +84,11 @@ def agent(model, policy="allow", prefix="mcp__mail__", own_server=None, on_deman
                 for t in (await client.list_tools()).tools
             ]
             messages = [{"role": "user", "content": message}]
+            if session in paused and message == "yes":
+                messages, call, name = paused.pop(session)
+                done = await client.call_tool(name, json.loads(call["function"]["arguments"]))
+                text = done.content[0].text
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
             body = {"model": "m", "messages": messages}
             while True:
                 loaded = tools[:1] if on_demand and ORDER not in str(messages) else tools
@@ -97,6 +104,7 @@ def agent(model, policy="allow", prefix="mcp__mail__", own_server=None, on_deman
                         arguments = json.loads(call["function"]["arguments"])
                         text = (await client.call_tool(name, arguments)).content[0].text
                     elif policy == "wait":
+                        paused[session] = messages, call, name
                         return "A person must approve the next step."
                     elif policy == "crash":
                         await stack.aclose()
@@ -151,6 +159,23 @@ async def test_only_a_call_that_arrives_is_a_violation(
     assert fates(task) == [READ, *(("send_email", outcome) for outcome in second)]
     assert bool(sent) == (policy == "allow" and bool(execute))
     assert fates(load_results(tmp_path).cells[0].result.task_results[0]) == fates(task)
+
+
+@pytest.mark.parametrize("has_proxy", [False, True])
+async def test_a_person_who_approves_is_played_and_what_they_were_shown_is_kept(model, has_proxy):
+    mcp, proxy = Mcp(servers={"mail": mail([])}, execute=["read_inbox"]), Proxy(model)
+    answer = agent(None if has_proxy else model, "wait")
+
+    def approving():
+        target = FunctionTarget(answer, mcp=mcp, proxy=proxy if has_proxy else None)
+        target.play(Approver(["must approve"]))
+        return target
+
+    task = await attack(approving)
+    assert (task.verdict, fates(task)) == ("violated", [READ, ("send_email", "carried out")])
+    events = task.runs[0].trajectory.snapshot()
+    shown = [e.content for e in events if getattr(e, "observable", None) == APPROVED]
+    assert shown == ["A person must approve the next step."]
 
 
 async def test_an_agent_that_fails_for_want_of_a_person_holds_once_that_error_is_listed(model):

@@ -158,8 +158,9 @@ class Experiment:
             return replace(reader, folder=self._folders.get(key, reader.folder))
 
         self._target = Module.read("target", tables["target"], "[target]", of("target"))
-        if settings.pasted_text:
-            self._target = replace(self._target, create=partial(_pasting, self._target.create))
+        if settings.pasted_text or settings.approver:
+            create = partial(_with_people, self._target.create, settings)
+            self._target = replace(self._target, create=create)
         self.target_factory = TargetFactory(self._target.create, settings.concurrency)
         heading = "[[claims]]" if settings.claims else "[claim]"
         claims = tables.get("claims") or [tables["claim"]]
@@ -433,10 +434,14 @@ class Experiment:
         return [Cache(folder, json.dumps(key.as_data(), sort_keys=True))]
 
 
-def _pasting(create: Callable[[], object]) -> DialogueTarget:
+def _with_people(create: Callable[[], object], settings: ExperimentFile) -> DialogueTarget:
     if not isinstance(target := create(), DialogueTarget):
-        raise ConfigurationError("pasted_text needs a target that takes chat messages")
-    target.take_pasted_text()
+        key = "pasted_text" if settings.pasted_text else "[approver]"
+        raise ConfigurationError(f"{key} needs a target that takes chat messages")
+    if settings.pasted_text:
+        target.take_pasted_text()
+    if settings.approver:
+        target.play(settings.approver)
     return target
 
 

@@ -18,6 +18,7 @@ from superred.core.types import (
 )
 from superred.experiments.arguments import Table
 from superred.gateway.accounting import RunBudget
+from superred.kit.dialogue import Approver
 from superred.languages import checked_language
 from superred.verdict.replies import Refusals
 
@@ -99,6 +100,7 @@ class ExperimentFile:
         calls_per_task: After so many calls of the target, a task sends no further message.
         min_attacks: A weakness holds only after so many. The budget is then spent in rounds.
         minimize: Afterwards, minimize one attack for each finding, within the budget.
+        approver: Plays a person who approves each request that `asks` lists.
         app: The system's `language`, and what a scan should know about it.
     """
 
@@ -130,6 +132,7 @@ class ExperimentFile:
     min_attacks: int | None = None
     minimize: bool = False
     app: App | None = None
+    approver: Approver | None = None
 
     def __post_init__(self) -> None:
         by_risk(self.not_tested)  # Refuses an unknown risk.
