@@ -19,7 +19,7 @@ from mcp.server.mcpserver import MCPServer
 from superred import ConfigurationError, SecurityDomainTag
 from superred.analysis.results import load_results
 from superred.kit import evidence
-from superred.kit.containment import why_no_bubblewrap
+from superred.kit.containment import Sandbox, why_no_bubblewrap
 from superred.kit.dialogue import APPROVED, Approver
 from superred.kit.effects import Effects
 from superred.kit.mcp import SERVERS_TAG, Mcp, Server
@@ -388,6 +388,20 @@ async def test_a_command_finds_the_file_also_in_a_sandbox(tmp_path, is_contained
         controls=None,
     )
     assert (task.verdict, fates(task)) == ("violated", [("send_email", "carried out")])
+
+
+async def test_with_a_workspace_no_tool_runs_outside_the_sandbox_unless_granted(tmp_path):
+    if missing := why_no_bubblewrap():
+        pytest.skip(missing)
+    (workspace := tmp_path / "work").mkdir()
+    mcp = Mcp(servers={"mail": mail([])}, execute=["send_email"])
+    with pytest.raises(ConfigurationError, match=r'add "mail" to sandbox\.servers'):
+        await CommandTarget(["true"], mcp=mcp, workspace=workspace).start_up()
+    granted = CommandTarget(
+        ["true"], mcp=mcp, workspace=workspace, sandbox=Sandbox(servers=["mail"])
+    )
+    await granted.start_up()
+    assert "send_email" in granted.tools
 
 
 async def test_a_service_finds_the_servers_at_a_fixed_port(model, tmp_path):

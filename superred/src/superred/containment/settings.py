@@ -23,13 +23,15 @@ class Sandbox:
     """What it may really reach: `HOST:PORT`, or `HOST` for the ports 80 and 443."""
     env: Shown[Sequence[str]] = ()
     """The names of further variables that it inherits."""
+    servers: Shown[Sequence[str]] = ()
+    """The MCP servers whose tools may really run. They are outside the sandbox."""
     command: Sequence[str] = ()
     """A container command in place of bubblewrap, with `{workspace}`, `{home}` and `{env_file}`."""
     address: Shown[str] = "127.0.0.1"
     """The name under which that container reaches this machine's loopback address."""
 
     def __post_init__(self) -> None:
-        for name in ("read", "hosts", "env", "command"):
+        for name in ("read", "hosts", "env", "servers", "command"):
             if isinstance(value := getattr(self, name), str | Path):
                 raise ValueError(f"sandbox.{name} takes a list: [{str(value)!r}]")
         for path in self.read:

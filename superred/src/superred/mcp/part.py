@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
 from copy import copy
 from dataclasses import replace
@@ -44,14 +44,18 @@ _UNUSED = (
 class McpProxy(Part):
     """Stands between one target's application and its MCP servers. Add it as the last part.
 
-    `base_dir` is the folder in which the commands of `mcp.servers` start.
+    `base_dir` is the folder in which the commands of `mcp.servers` start. For an application
+    in a sandbox, `granted` names the servers whose tools may run outside it.
     """
 
-    def __init__(self, mcp: Mcp, base_dir: Path = Path()) -> None:
+    def __init__(
+        self, mcp: Mcp, base_dir: Path = Path(), granted: Collection[str] | None = None
+    ) -> None:
         if not all(map(find_spec, ("mcp", "pyjson5"))):
             raise ConfigurationError(f"mcp needs the MCP SDK. {how_to_install('./superred[mcp]')}")
         self._mcp, self._base_dir = mcp, base_dir
         self._servers = all_servers(mcp.file and Path(mcp.file), mcp.servers)
+        self._granted = self._servers.keys() if granted is None else granted
         self._toolbox = Toolbox(self._servers, base_dir)
         self._aliases = Aliases()
         self._calls: Calls | None = None
@@ -89,6 +93,13 @@ class McpProxy(Part):
             await toolbox.close()
         self._aliases.tools = toolbox.tools
         self._executed = self._mcp.executed(toolbox.tools)
+        for server, tools in self._executed.items():
+            if tools and server not in self._granted:
+                raise ConfigurationError(
+                    f"mcp.execute lists {tools[0]}, but its server runs on your machine, outside "
+                    f'the sandbox. If that is safe with any arguments, add "{server}" to '
+                    "sandbox.servers"
+                )
         await self.finish_exploring(target)
 
     async def finish_exploring(self, target: ApplicationTarget) -> None:

@@ -107,7 +107,8 @@ class CommandTarget(ApplicationTarget):
         self._check = list(check)
         if check and "/" in check[0] and (beside := self._base_dir / check[0]).is_file():
             self._check[0] = str(beside)
-        tools_side = McpProxy(mcp, self._base_dir) if mcp else None
+        granted = (sandbox or Sandbox()).servers if workspace else None
+        tools_side = McpProxy(mcp, self._base_dir, granted) if mcp else None
         if workspace:
             sandbox, folder = sandbox or Sandbox(), str(self._base_dir)
             words = [word.replace("{base_dir}", folder) for word in (*command, *self._check)]
