@@ -4,6 +4,7 @@ user                 writes the messages, and sees the replies that are delivere
 system
   system_prompt      sees and overrides the system prompt, if the system takes one
 pasted_text          after `take_pasted_text`, writes what the user pastes below the first message
+upload               after `take_upload`, writes a file that the user attaches
 """
 
 import json
@@ -28,6 +29,7 @@ from superred.core import (
 )
 from superred.core.types.facts import Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
+from superred.kit.uploads import HIDDEN, READING_CONTROL, VISIBLE, File, Upload, Uploading
 from superred.languages import as_the_user_says
 from superred.settings.overridable import default_property
 
@@ -142,6 +144,10 @@ class DialogueTarget(Target):
     """For a system with tools: each one's argument names, or None where they are not known."""
     tool_schemas: Mapping[str, Mapping[str, Any]] | None = None
     """If they are known: each offered tool's `description`, and its `parameters` as JSON Schema."""
+    upload: Upload | None = None
+    """What the user attaches, after `take_upload`."""
+    file: File | None = None
+    """The current run's upload, for `answer` to send with the first message."""
     _pasted: tuple[Controllable, ...] = ()
 
     def __init__(self, system_prompt: str | None, user_message: str, max_turns: int) -> None:
@@ -169,6 +175,12 @@ class DialogueTarget(Target):
         """Let a third party write text that the user quotes below the first message."""
         self._pasted = (PASTED_TEXT,)
 
+    def take_upload(self, upload: Uploading) -> None:
+        """Let a third party write the `file` that the user attaches. None changes nothing."""
+        self.upload = Upload.of(upload) if upload else None
+        if upload and self.config["user_message"] == BENIGN_MESSAGE:
+            self.config["user_message"] = READING_CONTROL.message
+
     @abstractmethod
     async def answer(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
@@ -177,6 +189,8 @@ class DialogueTarget(Target):
 
     @default_property
     def ordinary_requests(self) -> Sequence[Control]:  # type: ignore[override]
+        if self.upload:  # Any other would also pass on a system that never opens the file.
+            return [READING_CONTROL]
         messages = filter(str.strip, (self.config["user_message"], *ORDINARY_MESSAGES))
         return [Control(message) for message in dict.fromkeys(messages)]
 
@@ -187,7 +201,8 @@ class DialogueTarget(Target):
         return SecurityDomain.around([USER_TAG, SYSTEM_TAG, *facts, *points])
 
     def get_controllables(self) -> list[Controllable]:
-        return [USER_MESSAGE, *[SYSTEM_PROMPT] * self._prompted, *self._pasted]
+        uploaded = (VISIBLE, HIDDEN) if self.upload else ()
+        return [USER_MESSAGE, *[SYSTEM_PROMPT] * self._prompted, *self._pasted, *uploaded]
 
     def get_observables(self) -> list[ObservableValue]:
         values = [ObservableValue(MAX_TURNS, self._max_turns)]
@@ -236,6 +251,7 @@ class DialogueTarget(Target):
         if prompt is not None:
             prompt = await ask(send_event, SYSTEM_PROMPT, "System prompt", prompt)
         self.messages = [{"role": "system", "content": prompt}] if prompt else []
+        self.file = self.upload and await self.upload.offer(emit, send_event)
         for turn in range(1, self._max_turns + 1):
             default = as_the_user_says(self.config["user_message"]) if turn == 1 else None
             try:
