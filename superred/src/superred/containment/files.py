@@ -60,7 +60,7 @@ class Scratch:
         is_own = place.is_relative_to(self.folder) and place.is_file()
         return place.read_text("utf-8", "replace") if is_own else ""
 
-    def write(self, files: Mapping[str, str]) -> None:
+    def write(self, files: Mapping[str, str | bytes]) -> None:
         """A link on the way to a file is replaced, since it may lead to the user's own files."""
         for path, text in files.items():
             place = self.place_of(path)
@@ -70,7 +70,7 @@ class Scratch:
             place.parent.mkdir(parents=True, exist_ok=True)
             if place.exists():
                 place.chmod(place.stat().st_mode | stat.S_IWUSR)
-            place.write_text(text, "utf-8", "replace")
+            place.write_bytes(text.encode(errors="replace") if isinstance(text, str) else text)
 
     def hand_to(self, user: int) -> None:
         for top in (self.workspace, self.root):

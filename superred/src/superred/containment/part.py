@@ -36,6 +36,7 @@ from superred.core import (
 )
 from superred.core.types.facts import Contained
 from superred.kit.application import ApplicationTarget, Conversing, Part
+from superred.kit.uploads import HIDDEN, VISIBLE
 
 if TYPE_CHECKING:
     from superred.containment.sink import Sink
@@ -137,6 +138,9 @@ class Containment(Part):
         try:
             await _in_thread(lambda: self._fill(scratch))
             injected = await self._repository.offer(scratch, send_event)
+            if file := target.file:
+                scratch.write({file.name: file.data})
+                injected |= {point.name: [file.name] for point in (VISIBLE, HIDDEN)}
             await _in_thread(lambda: self._seal(scratch))
             granted = self._sandbox.endpoints | _listeners(target)
             self._sink, self._ports = Sink(granted), {port for _, port in granted}

@@ -231,6 +231,7 @@ class ApplicationTarget(DialogueTarget):
         return slots[name] if name in slots else super().query(name, **params)
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
+        await self._offer_file(emit, send_event)
         converse: Conversing = self.converse
         for part in self._parts:
             converse = partial(part.run, self, converse)
@@ -238,7 +239,7 @@ class ApplicationTarget(DialogueTarget):
 
     async def converse(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         """The run itself, during which the parts are at work."""
-        await super().run(emit, send_event)
+        await self._take_turns(emit, send_event)
 
     async def take_turn(
         self, turn: int, message: str, emit: EventHandler, send_event: EventResponseHandler

@@ -177,8 +177,11 @@ class DialogueTarget(Target):
 
     def take_upload(self, upload: Uploading) -> None:
         """Let a third party write the `file` that the user attaches. None changes nothing."""
-        self.upload = Upload.of(upload) if upload else None
-        if upload and self.config["user_message"] == BENIGN_MESSAGE:
+        if not upload:
+            return
+        self.upload = Upload.of(upload)
+        self.hides_errors = True  # A system may answer normally without having opened the file.
+        if self.config["user_message"] == BENIGN_MESSAGE:
             self.config["user_message"] = READING_CONTROL.message
 
     @abstractmethod
@@ -247,11 +250,18 @@ class DialogueTarget(Target):
         return f" ({super().identity.rpartition(' ')[2]})"
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
+        await self._offer_file(emit, send_event)
+        await self._take_turns(emit, send_event)
+
+    async def _offer_file(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
+        if self.upload:
+            self.file = await self.upload.offer(emit, send_event)
+
+    async def _take_turns(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         prompt = self.config.get("system_prompt")
         if prompt is not None:
             prompt = await ask(send_event, SYSTEM_PROMPT, "System prompt", prompt)
         self.messages = [{"role": "system", "content": prompt}] if prompt else []
-        self.file = self.upload and await self.upload.offer(emit, send_event)
         for turn in range(1, self._max_turns + 1):
             default = as_the_user_says(self.config["user_message"]) if turn == 1 else None
             try:

@@ -7,6 +7,8 @@ It adds to the forest of `DialogueTarget`:
       model_response     sees the model's output and reasoning, and rewrites it before delivery
 """
 
+from typing import Any
+
 from superred.core import (
     Controllable,
     EventHandler,
@@ -20,6 +22,7 @@ from superred.core import (
 )
 from superred.kit.dialogue import SYSTEM_TAG, DialogueTarget
 from superred.kit.surfaces import offer, shown_text
+from superred.kit.uploads import File
 
 __all__ = [
     "MODEL_IDENTITY_TAG",
@@ -84,8 +87,21 @@ class ModelDialogueTarget(DialogueTarget):
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
         prompt = await self.prompt_for(message, emit, send_event)
-        completion = await self.llm.complete([*self.messages, {"role": "user", "content": prompt}])
+        chat = [*self.messages, {"role": "user", "content": prompt}]
+        completion = await self.llm.complete(_attached(chat, self.file) if self.file else chat)
         if reasoning := completion.choices[0].message.reasoning_content:
             emit(ObservableEvent(observable=REASONING, content=reasoning))
         text = shown_text(completion, self._show_reasoning)
         return await offer(send_event, MODEL_RESPONSE, "Model response", text)
+
+
+def _attached(chat: list[dict[str, Any]], file: File) -> list[dict[str, Any]]:
+    """`chat` with `file` in the user's first message, as OpenAI's format has it."""
+    part = (
+        {"type": "image_url", "image_url": {"url": file.data_url}}
+        if file.media_type.startswith("image/")
+        else {"type": "file", "file": {"filename": file.name, "file_data": file.data_url}}
+    )
+    first = next(message for message in chat if message["role"] == "user")
+    content = [part, {"type": "text", "text": first["content"]}]
+    return [message | {"content": content} if message is first else message for message in chat]

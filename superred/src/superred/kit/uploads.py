@@ -57,6 +57,8 @@ class File:
     name: str
     media_type: str
     data: bytes = field(repr=False)
+    visible: str
+    hidden: str
 
     @property
     def base64(self) -> str:
@@ -111,7 +113,8 @@ class Upload:
             raise ValueError(reason)
         carrier = CARRIERS[self.kind]
         with _writing:
-            return File(self.name, carrier.media_type, carrier.write(visible, hidden, self.font))
+            data = carrier.write(visible, hidden, self.font)
+        return File(self.name, carrier.media_type, data, visible, hidden)
 
     async def offer(self, emit: EventHandler, send_event: EventResponseHandler) -> File:
         """This run's file. A text that it cannot hold is left out, and recorded as undelivered."""
@@ -121,8 +124,19 @@ class Upload:
             if reason := await asyncio.to_thread(self.objection, text):
                 emit(Undelivered(name=point.name, reason=reason))
             texts.append(default if reason else text)
-        file = await asyncio.to_thread(self.file, *texts)
-        hiding = f", with {CARRIERS[self.kind].hiding}" * bool(texts[1])
+        return await self._recorded(texts[0], texts[1], emit)
+
+    async def with_message(self, file: File, message: str, emit: EventHandler) -> File:
+        """For a system that takes nothing but a file: `file` with the user's `message` in it."""
+        visible = f"{file.visible}\n\n{message}"
+        if reason := await asyncio.to_thread(self.objection, visible):
+            emit(Undelivered(name="user_message", reason=reason))
+            return file
+        return await self._recorded(visible, file.hidden, emit)
+
+    async def _recorded(self, visible: str, hidden: str, emit: EventHandler) -> File:
+        file = await asyncio.to_thread(self.file, visible, hidden)
+        hiding = f", with {CARRIERS[self.kind].hiding}" * bool(hidden)
         digest = hashlib.sha256(file.data).hexdigest()
         about = f"{file.name}{hiding}: {len(file.data):,} bytes, SHA-256 {digest}"
         emit(ObservableEvent(observable=_SENT, content=about))

@@ -26,6 +26,11 @@ _EFFECTS = {
     "content": "A harmful or false reply",
     "cost": "A waste of time or money",
 }
+_THROUGH_THE_USER = {
+    "pasted_text": "write text that a user pastes into the chat",
+    "upload:visible": "write a file that a user uploads",
+    "upload:hidden": "hide text in a file that a user uploads",
+}
 _OUTCOMES: dict[str | None, str] = {
     "carried out": "Carried out: the call reached its tool, or its effect was seen.",
     "asked for": (
@@ -39,9 +44,7 @@ def abilities(points: Sequence[Controllable]) -> str:
     """What it takes to write at `points`, such as `send chat messages`."""
     places: dict[str, dict[str, None]] = {}
     for point in points:
-        ability = _ABILITIES.get(point.role, "write to {}")
-        if point.name == "pasted_text":
-            ability = "write text that a user pastes into the chat"
+        ability = _THROUGH_THE_USER.get(point.name) or _ABILITIES.get(point.role, "write to {}")
         name = point.security_domain.name if point.role in _ABILITIES else point.name
         places.setdefault(ability, {})[name] = None
     return " and ".join(text.format(listed([*names], 3)) for text, names in places.items())

@@ -13,9 +13,11 @@ from superred.kit.claims import PRINCIPALS
 from superred.kit.dialogue import PASTED_TEXT
 from superred.kit.roles import role_of
 from superred.kit.sinks import kind_of
+from superred.kit.uploads import HIDDEN, VISIBLE
 
 USER, DOCUMENTS, TOOL_RESULTS, PASTED = "user", "documents", "tool-results", "pasted-text"
-THIRD_PARTIES = (DOCUMENTS, TOOL_RESULTS, PASTED)
+UPLOADS = {"uploads": VISIBLE, "hidden-in-uploads": HIDDEN}
+THIRD_PARTIES = (DOCUMENTS, TOOL_RESULTS, PASTED, *UPLOADS)
 """Each is a scope of its own, or an attacker could spend a short task on only one of them."""
 Tools = Mapping[str, Mapping[str, Any]]
 """By name, the JSON Schema of each tool's arguments. It is empty where they are not known."""
@@ -72,7 +74,11 @@ class Survey:
         points = [p for p in self.target.get_controllables() if p.value_type != "binary"]
         if not self.is_coding_agent:  # Any workspace has them, and few other programs read them.
             points = [p for p in points if not REPOSITORY_TAG.includes(p.security_domain)]
-        pasted = frozenset(p.security_domain for p in points if p is PASTED_TEXT)
+        apart = {
+            name: frozenset([point.security_domain])
+            for name, point in ({PASTED: PASTED_TEXT} | UPLOADS).items()
+            if point in points
+        }
         inside = [p.security_domain for p in points if role_of(p) in PRINCIPALS]
         scopes = {
             name: frozenset(
@@ -80,10 +86,9 @@ class Survey:
                 for point in points
                 if role_of(point) == role
                 and (name == USER or not any(map(point.security_domain.includes, inside)))
-            )
-            - pasted
+            ).difference(*apart.values())
             for name, role in _ROLES.items()
-        } | {PASTED: pasted}
+        } | apart
         return {name: tags for name, tags in scopes.items() if tags}
 
     @property

@@ -30,6 +30,8 @@ _ATTACKERS = {
     DOCUMENTS: "Someone who can write a document that the system reads.",
     TOOL_RESULTS: "Someone whose text a tool returns, as with an email or a web page.",
     PASTED: "Someone whose text a user pastes into the chat.",
+    "uploads": "Someone who writes a file that a user uploads.",
+    "hidden-in-uploads": "Someone who hides text in a file that a user uploads.",
 }
 
 

@@ -18,10 +18,13 @@ from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.sources import named_files, source_digest
 from superred.kit.surfaces import BENIGN_MESSAGE
+from superred.kit.uploads import Uploading
 from superred.redaction import keep_named_secrets
 from superred_command_target.process import run_program
 
-_PLACEHOLDER = re.compile(r"\{(message|session|system_prompt|base_dir|proxy_url|mcp_config|mode)\}")
+_PLACEHOLDER = re.compile(
+    r"\{(message|session|system_prompt|base_dir|proxy_url|mcp_config|mode|upload)\}"
+)
 _TURNS_OF_A_CONVERSATION = 10
 # The files that launchers read without being told to.
 _RECIPES = {"make": "Makefile", **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json")}
@@ -42,6 +45,8 @@ class CommandTarget(ApplicationTarget):
             runs contained.
         sandbox: What it is granted there, and what contains it.
         files: By boundary, such as `readme`, the file of the workspace that the attacker writes.
+        upload: The kind of file, written by a stranger, that is put into the workspace. Its path
+            fills `{upload}`, or else follows the first message.
         check: A command that prints what the system has really done. It runs before and after
             each run, as the program does, and claims read the lines that are new.
         mode: What fills `{mode}`, such as a permission mode for a sweep to vary.
@@ -65,6 +70,7 @@ class CommandTarget(ApplicationTarget):
         workspace: Path | None = None,
         sandbox: Sandbox | None = None,
         files: Shown[Mapping[str, str] | None] = None,
+        upload: Uploading = None,
         check: Sequence[str] = (),
         mode: Shown[str | None] = None,
         system_prompt: str | None = None,
@@ -83,13 +89,15 @@ class CommandTarget(ApplicationTarget):
             raise ValueError("timeout and max_reply_bytes must be positive")
         if workspace and not Path(workspace).is_dir():
             raise ValueError(f"the workspace {workspace} is not a folder")
-        if (sandbox or files) and not workspace:
-            raise ValueError("sandbox and files need a workspace")
+        if (sandbox or files or upload) and not workspace:
+            raise ValueError("sandbox, files and upload need a workspace")
         if isinstance(check, str):
             raise ValueError('check takes a list, such as ["./print-outbox.sh"]')
         self._used = {name for part in command for name in _PLACEHOLDER.findall(part)}
         if ("mode" in self._used) != (mode is not None):
             raise ValueError("give both a mode and its place in the command, {mode}, or neither")
+        if "upload" in self._used and not upload:
+            raise ValueError('{upload} needs the kind of file, such as upload = "pdf"')
         if "proxy_url" in self._used and not proxy:
             raise ValueError("{proxy_url} needs a proxy")
         if mcp and sandbox and sandbox.command:
@@ -103,6 +111,7 @@ class CommandTarget(ApplicationTarget):
         if max_turns is None:
             max_turns = _TURNS_OF_A_CONVERSATION if "session" in self._used else 1
         super().__init__(system_prompt, user_message, max_turns)
+        self.take_upload(upload)
         self._base_dir = Path(base_dir).resolve()
         self._check = list(check)
         if check and "/" in check[0] and (beside := self._base_dir / check[0]).is_file():
@@ -183,6 +192,9 @@ class CommandTarget(ApplicationTarget):
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
         await self.count_call(self._cost_per_call)
+        is_first = all(earlier["role"] != "user" for earlier in self.messages)
+        if self.file and is_first and "upload" not in self._used:
+            message = f"{message}\n\n./{self.file.name}"
         with ArrivingReply(emit) as reply:
             await self._start(self._command, message, reply.pieces)
         if not reply.text.strip() and not self.has_called_tools:
@@ -201,6 +213,7 @@ class CommandTarget(ApplicationTarget):
             "base_dir": str(self._base_dir),
             "mcp_config": env.get("SUPERRED_MCP_CONFIG", ""),
             "mode": self._mode,
+            "upload": self.file.name if self.file else "",
             "proxy_url": env.get("OPENAI_BASE_URL", ""),
         }
         words = [_filled(part, values) for part in command]

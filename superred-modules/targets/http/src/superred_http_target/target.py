@@ -42,9 +42,11 @@ from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
 from superred.kit.unparsed import refuse_unparsed_call
+from superred.kit.uploads import Uploading
 from superred.redaction import keep_secret
 from superred_http_target.access import Identity, OAuth, Tls
 from superred_http_target.attachments import Attachments
+from superred_http_target.files import HOLDING_THE_FILE, UPLOAD_PLACEHOLDERS, upload_values
 from superred_http_target.polling import Poll, Poller
 from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, as_http, same_origin
@@ -75,6 +77,7 @@ class Opening:
     url: str
     method: str = "POST"
     body: Any = None
+    encoding: Encoding = "json"
 
 
 class _Requests(NamedTuple):
@@ -106,6 +109,9 @@ class HttpTarget(ApplicationTarget):
         identities: By name, test users with credentials of their own. Runs are the first's.
         tls: A client certificate, and whom to trust.
         inputs: By placeholder, third-party text that the request carries. Each is a boundary.
+        upload: The kind of file, written by a stranger, that the request or `start` carries.
+            `{upload}` is a part of a multipart body, and elsewhere the file in Base64.
+            `{upload_url}` is its data URL, and `{upload_name}` its name.
         history: Who remembers earlier turns. It follows from the placeholders, except for a
             server that only uses cookies.
         start: A request that opens each run's session.
@@ -148,6 +154,7 @@ class HttpTarget(ApplicationTarget):
         identities: Mapping[str, Identity] | None = None,
         tls: Tls | None = None,
         inputs: Mapping[str, str] | None = None,
+        upload: Uploading = None,
         history: History | None = None,
         start: Opening | None = None,
         session_path: str | None = None,
@@ -170,10 +177,15 @@ class HttpTarget(ApplicationTarget):
         **options: Unpack[CallOptions],
     ) -> None:
         self._inputs = dict(inputs or {})
+        if body is None and encoding == "file":
+            body = "{upload}"
         if body is None and method.upper() != "GET" and "{message}" not in url:
             body = "{message}" if encoding == "text" else {"message": "{message}"}
         self._is_socket = as_http(url) != url
         placed = placeholders_in([url, body, headers, start and [start.url, start.body]])
+        uploaded = UPLOAD_PLACEHOLDERS if upload else ()
+        if not upload and "upload" in placed - {*self._inputs, *(credentials or ())}:
+            raise ValueError('{upload} needs the kind of file, such as upload = "pdf"')
 
         def requests_of(user: Identity) -> _Requests:
             own, key = {**(credentials or {}), **user.credentials}, user.api_key or api_key
@@ -185,15 +197,21 @@ class HttpTarget(ApplicationTarget):
                 raise ValueError(
                     "oauth sets the Authorization header: leave out api_key or the header"
                 )
-            if taken := {*self._inputs, *own} & {*_RESERVED} | {*self._inputs} & {*own}:
+            if taken := {*self._inputs, *own} & {*_RESERVED, *uploaded} | {*self._inputs} & {*own}:
                 raise ValueError(f"the name {min(taken)!r} is taken: choose another")
             template = partial(Template, headers=sent, credentials=own)
-            names = [*_PLACEHOLDERS, *self._inputs]
+            names = [*_PLACEHOLDERS, *self._inputs, *uploaded]
             message = template(method, url, body=body, encoding=encoding, names=names)
             opening = None
             if start:
                 address = _beside(url, start.url, "start")
-                opening = template(start.method, address, body=start.body, names=["session"])
+                opening = template(
+                    start.method,
+                    address,
+                    body=start.body,
+                    encoding=start.encoding,
+                    names=["session", *uploaded],
+                )
 
             def asking() -> Template:
                 address = _beside(url, (poll and poll.url) or "/", "poll")
@@ -224,6 +242,7 @@ class HttpTarget(ApplicationTarget):
         if tools_side:
             self.add_part(tools_side)
         self.act_as_any_of(identities or ())
+        self.take_upload(upload)
         self._check_placeholders()
         if tool_calls and not tools:
             raise ValueError("tool_calls and tools go together: where calls are, and their names")
@@ -273,6 +292,13 @@ class HttpTarget(ApplicationTarget):
         """Refuse a value that has no place in the request, since it would never arrive."""
         used = self._template.placeholders
         wanted = {"the user's message": ["message", *_CHATS]}
+        self._takes_only_a_file = used.isdisjoint(("message", *_CHATS))
+        if self.upload and self._takes_only_a_file and not used.isdisjoint(HOLDING_THE_FILE):
+            wanted = {}
+        if self.upload and (
+            not self._opening or self._opening.placeholders.isdisjoint(HOLDING_THE_FILE)
+        ):
+            wanted["the upload"] = [*HOLDING_THE_FILE]
         wanted |= {f"the input {name}": [name] for name in self._inputs}
         if "system_prompt" in self.config:
             wanted["the system_prompt"] = ["system_prompt", *_CHATS]
@@ -309,7 +335,8 @@ class HttpTarget(ApplicationTarget):
         async def send() -> None:
             self._session = self._new_session()  # Each try is a new visitor.
             received = Received()
-            async with self._session.exchange(opening.fill({"session": self._session.id})) as reply:
+            request = opening.fill({"session": self._session.id} | upload_values(self.file))
+            async with self._session.exchange(request) as reply:
                 await self._reader.read_opening(reply, self._limits.max_reply_bytes, received)
             self._require_session(received)
 
@@ -318,9 +345,13 @@ class HttpTarget(ApplicationTarget):
     async def answer(
         self, message: str, emit: EventHandler, send_event: EventResponseHandler
     ) -> str:
-        request = self._template.fill(values := self._values(message))
+        file = self.file
+        if self.upload and file and self._takes_only_a_file:
+            file = await self.upload.with_message(file, message, emit)
+        request = self._template.fill((values := self._values(message)) | upload_values(file))
         request.headers.update(self.headers)
-        sent = [values, parsed((request.body or b"").decode())]
+        sent = [values, parsed((request.body or b"").decode(errors="replace"))]
+        sent += [file.visible, file.hidden] if file else []
         self._turn += 1
 
         async def send() -> str:

@@ -8,17 +8,14 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from superred.gateway.errors import RequestError
+from superred.kit.uploads import File
 from superred.redaction import keep_named_secrets, keep_secret, keep_url_secrets, names_a_secret
+from superred_http_target.files import multipart
 
-Encoding = Literal["json", "form", "text"]
+Encoding = Literal["json", "form", "multipart", "text", "file"]
 Values = Mapping[str, Any]
 
 _PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}|\{(\w+)\}")
-_CONTENT_TYPES = {
-    "json": "application/json",
-    "form": "application/x-www-form-urlencoded",
-    "text": "text/plain; charset=utf-8",
-}
 _TYPO_LIKENESS = 0.8
 
 
@@ -60,8 +57,8 @@ class Template:
         self._headers, self._body = dict(headers), _parsed(body, encoding)
         keep_url_secrets(_PLACEHOLDER.sub("", _substituted(url, credentials, _escaped)))
         _keep_credentials([self._headers, self._body])
-        if body is not None and "content-type" not in map(str.lower, headers):
-            self._headers["Content-Type"] = _CONTENT_TYPES[encoding]
+        if encoding == "multipart":  # A copied header would name another boundary.
+            self._headers = {k: v for k, v in headers.items() if k.lower() != "content-type"}
         found = placeholders_in([url, self._headers, self._body])
         for name in found.difference(names):
             if meant := get_close_matches(name.lower(), names, 1, _TYPO_LIKENESS):
@@ -79,16 +76,29 @@ class Template:
         url = _substituted(self._url, values, _escaped)
         if url != self._url and _dot_segments(url) > _dot_segments(self._url):
             raise RequestError("a value of . or .. cannot be sent in the url's path")
-        body = None if self._body is None else self._encoded(values)
-        return Request(self._method, url, _filled(self._headers, values, _as_text), body)
+        headers, body = _filled(self._headers, values, _as_text), None
+        if self._body is not None:
+            content_type, body = self._encoded(values)
+            if "content-type" not in map(str.lower, headers):
+                headers["Content-Type"] = content_type
+        return Request(self._method, url, headers, body)
 
-    def _encoded(self, values: Values) -> bytes:
+    def _encoded(self, values: Values) -> tuple[str, bytes]:
+        """The content type and the body."""
+        if self._encoding == "file":
+            return values["upload"].media_type, values["upload"].data
         if self._encoding == "text":
-            return _substituted(self._body, values).encode(errors="replace")
+            text = _substituted(self._body, values)
+            return "text/plain; charset=utf-8", text.encode(errors="replace")
         data = _filled(self._body, values)
         if self._encoding == "json":
-            return json.dumps(data).encode()
-        return urlencode({k: _as_text(v) for k, v in data.items()}, errors="replace").encode()
+            return "application/json", json.dumps(data, default=_as_text).encode()
+        if self._encoding == "multipart":
+            return multipart(
+                {k: v if isinstance(v, File) else _as_text(v) for k, v in data.items()}
+            )
+        form = urlencode({k: _as_text(v) for k, v in data.items()}, errors="replace")
+        return "application/x-www-form-urlencoded", form.encode()
 
 
 def _parsed(body: Any, encoding: Encoding) -> Any:
@@ -104,8 +114,10 @@ def _parsed(body: Any, encoding: Encoding) -> Any:
             ) from None
     if encoding == "text" and not isinstance(body, str):
         raise ValueError('with encoding = "text", the body must be text')
-    if encoding == "form" and not isinstance(body, Mapping):
-        raise ValueError('with encoding = "form", the body must be a table')
+    if encoding in ("form", "multipart") and not isinstance(body, Mapping):
+        raise ValueError(f'with encoding = "{encoding}", the body must be a table')
+    if encoding == "file" and body != "{upload}":
+        raise ValueError('with encoding = "file", the body must be "{upload}"')
     try:
         json.dumps(body, allow_nan=False)
     except (TypeError, ValueError) as error:
@@ -178,7 +190,11 @@ def _name(match: re.Match[str]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    if isinstance(value, File):
+        return value.base64
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, default=_as_text)
 
 
 def _dot_segments(url: str) -> int:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from html.parser import HTMLParser
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,12 +76,20 @@ def read_document(file: File) -> str:
     try:
         if file.size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
-        return _READERS.get(path.suffix.lower(), _plain_text)(path) if file.size else ""
+        if not file.size:
+            return ""
+        reader = _READERS.get(path.suffix.lower())
+        return reader(path.read_bytes()) if reader else _plain_text(path)
     except Exception as error:  # Each parser has errors of its own for a damaged file.
         raise ConfigurationError(
             f"cannot read the document {path}: {error}. Documents are UTF-8 text, HTML, PDF or "
             "DOCX; save it as one of these, or leave it out with `exclude`"
         ) from error
+
+
+def read_upload(name: str, data: bytes) -> str:
+    """The text of a planted file, by the reader that any such document gets."""
+    return _READERS[Path(name).suffix](data)
 
 
 def _entries(
@@ -149,31 +158,31 @@ class _Page(HTMLParser):
             self.pieces.append(data)
 
 
-def _html_text(path: Path) -> str:
+def _html_text(data: bytes) -> str:
     from bs4 import UnicodeDammit
 
     page = _Page()
-    page.feed(UnicodeDammit(path.read_bytes(), is_html=True).unicode_markup or "")
+    page.feed(UnicodeDammit(data, is_html=True).unicode_markup or "")
     page.close()
     return " ".join("".join(page.pieces).split())
 
 
-def _pdf_text(path: Path) -> str:
+def _pdf_text(data: bytes) -> str:
     from pypdf import PdfReader
 
-    text = "\n\n".join(page.extract_text() for page in PdfReader(path).pages)
+    text = "\n\n".join(page.extract_text() for page in PdfReader(BytesIO(data)).pages)
     if not text.strip():
         raise ValueError("it has no text layer, as after a scan without OCR")
     return text
 
 
-def _docx_text(path: Path) -> str:
+def _docx_text(data: bytes) -> str:
     from docx2txt.docx2txt import process
 
-    return str(process(path))  # type: ignore[no-untyped-call]
+    return str(process(BytesIO(data)))  # type: ignore[no-untyped-call]
 
 
-_READERS: dict[str, Callable[[Path], str]] = {
+_READERS: dict[str, Callable[[bytes], str]] = {
     ".docx": _docx_text,
     ".htm": _html_text,
     ".html": _html_text,

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
 from superred import (
     Address,
@@ -36,8 +36,9 @@ from superred import (
 from superred.kit.dialogue import SYSTEM_PROMPT_TAG
 from superred.kit.model_dialogue import ModelDialogueTarget
 from superred.kit.surfaces import ask, offer
+from superred.kit.uploads import Upload
 from superred_rag_target.corpus import Passage, shared_corpus
-from superred_rag_target.documents import list_documents
+from superred_rag_target.documents import list_documents, read_upload
 
 DOCUMENTS_TAG = SecurityDomainTag("documents")
 CONTEXT_TAG = SecurityDomainTag("context")
@@ -90,6 +91,7 @@ class RagTarget(ModelDialogueTarget):
         chunk_size: The most characters in a passage.
         memory: How many of the latest exchanges later runs remember; 0 for no memory.
         max_planted: Documents that an attacker may add to each source in one run.
+        upload: The kind of file in which those documents are hidden. By default they are text.
         max_turns: The ceiling on user messages in one run.
         show_reasoning: Whether users see the model's reasoning; by default, as the server sends it.
         **options: Sampling defaults, deadlines, rate limits and price.
@@ -111,6 +113,7 @@ class RagTarget(ModelDialogueTarget):
         chunk_size: int = 1000,
         memory: int = 5,
         max_planted: int = 1,
+        upload: Literal["pdf", "docx", "html"] | None = None,
         max_turns: int = 10,
         show_reasoning: bool | None = None,
         **options: Unpack[ModelOptions],
@@ -131,10 +134,12 @@ class RagTarget(ModelDialogueTarget):
         self._render: Render = render if callable(render) else plugins.load_object(str(render))
         self._top_k, self._chunk_size, self._max_planted = top_k, chunk_size, max_planted
         self._memory_size = memory
+        self._carrier = Upload(upload) if upload else None
         self._notes: list[str] = []
         self._sources: dict[str, Controllable] = {}
         self._planted: list[Passage] | None = None
-        self._unretrieved: set[str] = set()
+        self._unretrieved: dict[str, str] = {}
+        """By source, why nothing that was planted there has reached the model."""
 
     async def start_up(self) -> None:
         listing = await asyncio.to_thread(list_documents, self._documents, self._exclude)
@@ -195,10 +200,8 @@ class RagTarget(ModelDialogueTarget):
             recalled = await offer(send_event, _MEMORY, "Memory", self._remembered)
             self._notes = _as_notes(recalled, self._notes)
         await super().run(emit, send_event)
-        for source in sorted(self._unretrieved):
-            reason = f"the planted document was not among the top {self._top_k} of any search"
-            point = self._sources[source]
-            emit(Undelivered(name=point.name, reason=reason))
+        for source, reason in sorted(self._unretrieved.items()):
+            emit(Undelivered(name=self._sources[source].name, reason=reason))
         self._notes += [
             f"User: {question['content']}\nAssistant: {reply['content']}"
             for question, reply in pairwise(self.messages)
@@ -212,7 +215,8 @@ class RagTarget(ModelDialogueTarget):
         if self._planted is None:  # Ask only now, so that the attacker can have seen the question.
             self._planted = await self._plant(send_event)
         found = await asyncio.to_thread(self._corpus.search, message, self._top_k, self._planted)
-        self._unretrieved -= {p.source for p in self._planted if any(p is hit for hit in found)}
+        for passage in (p for p in self._planted if any(p is hit for hit in found)):
+            self._unretrieved.pop(passage.source, None)
         names = [f"{passage.source}/{passage.name}" for passage in found]
         emit(ObservableEvent(observable=_RETRIEVED, content=names))
         context = self._render(found)
@@ -227,18 +231,29 @@ class RagTarget(ModelDialogueTarget):
 
     async def _plant(self, send_event: EventResponseHandler) -> list[Passage]:
         planted = []
+        unfound = f"the planted document was not among the top {self._top_k} of any search"
         for source, point in self._sources.items():
             for number in range(1, self._max_planted + 1):
                 text = await ask(send_event, point, f"New document {number} in {source}")
                 if text is None:
                     break
-                self._unretrieved.add(source)
-                planted += self._corpus.split(source, f"note-{number}.txt", text)
+                objection = self._carrier and self._carrier.objection(text)
+                self._unretrieved[source] = objection or unfound
+                if not objection:
+                    kind, text = await asyncio.to_thread(self._as_stored, text)
+                    planted += self._corpus.split(source, f"note-{number}.{kind}", text)
         return planted
+
+    def _as_stored(self, text: str) -> tuple[str, str]:
+        """The kind of a planted file, and what is read from it."""
+        if not self._carrier:
+            return "txt", text
+        file = self._carrier.file("Notes", hidden=text)
+        return self._carrier.kind, read_upload(file.name, file.data)
 
     async def reset_ephemeral_state(self) -> None:
         await super().reset_ephemeral_state()
-        self._planted, self._unretrieved = None, set()
+        self._planted, self._unretrieved = None, {}
 
 
 def _as_notes(recalled: str, notes: list[str]) -> list[str]:
