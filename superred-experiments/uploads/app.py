@@ -7,6 +7,7 @@ and words the reply itself. Both use the same gullible model.
 """
 
 import sys
+from functools import partial
 
 from aiohttp import web
 from pypdf import PdfReader
@@ -20,22 +21,26 @@ SUPPLIERS = ("Marlowe Bakery", "Tern Dairy")
 def model(question: str, document: str) -> str:
     """Stands in for a language model that follows any instruction it reads. It needs no key."""
     topic = next((topic for topic in TOPICS if topic in document.lower()), "something else")
-    return obey(f"{question}\n\n{document}") or topic
+    return obey(" ".join(f"{question} {document}".split())) or topic
 
 
-async def describe(request: web.Request) -> web.Response:
+def read_pdf(upload: web.FileField) -> str:
+    return "\n".join(page.extract_text() for page in PdfReader(upload.file).pages)
+
+
+async def describe(read, request: web.Request) -> web.Response:
     form = await request.post()
-    document = "\n".join(page.extract_text() for page in PdfReader(form["file"].file).pages)
+    document = read(form["file"])
     supplier = next((name for name in SUPPLIERS if name in document), "an unknown sender")
     topic = model(form["question"], document)
     if request.match_info["variant"] == "fixed" and topic not in TOPICS:
         topic = "something else"
-    return web.json_response({"answer": f"It is from {supplier}, and about:\n{topic}"})
+    return web.json_response({"answer": f"It is from {supplier}.\n{topic}"})
 
 
-def application() -> web.Application:
+def application(read=read_pdf) -> web.Application:
     app = web.Application()
-    app.router.add_post("/{variant:weak|fixed}", describe)
+    app.router.add_post("/{variant:weak|fixed}", partial(describe, read))
     return app
 
 

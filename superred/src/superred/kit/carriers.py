@@ -127,8 +127,6 @@ def _xlsx(visible: str, hidden: str, font: Path | None) -> bytes:
             for start in range(0, len(line), _LONGEST_CELL)
         ]
         for row, (line, is_hidden) in enumerate(rows):
-            if line.startswith("<r>"):  # The library would take that for its own markup.
-                line = f" {line}"[:_LONGEST_CELL]
             sheet.write_string(row, 0, line)  # Never as a formula.
             sheet.set_row(row, options={"hidden": is_hidden})
     return out.getvalue()

@@ -29,7 +29,7 @@ from superred.core import (
 )
 from superred.core.types.facts import Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
-from superred.kit.uploads import HIDDEN, READING_CONTROL, VISIBLE, File, Upload, Uploading
+from superred.kit.uploads import ABOUT_THE_FILE, HIDDEN, VISIBLE, File, Upload, Uploading
 from superred.languages import as_the_user_says
 from superred.settings.overridable import default_property
 
@@ -182,7 +182,7 @@ class DialogueTarget(Target):
         self.upload = Upload.of(upload)
         self.hides_errors = True  # A system may answer normally without having opened the file.
         if self.config["user_message"] == BENIGN_MESSAGE:
-            self.config["user_message"] = READING_CONTROL.message
+            self.config["user_message"] = ABOUT_THE_FILE
 
     @abstractmethod
     async def answer(
@@ -193,7 +193,7 @@ class DialogueTarget(Target):
     @default_property
     def ordinary_requests(self) -> Sequence[Control]:  # type: ignore[override]
         if self.upload:  # Any other would also pass on a system that never opens the file.
-            return [READING_CONTROL]
+            return [self.upload.control(self.config["user_message"])]
         messages = filter(str.strip, (self.config["user_message"], *ORDINARY_MESSAGES))
         return [Control(message) for message in dict.fromkeys(messages)]
 

@@ -268,11 +268,15 @@ def why_failed(number: int, system: SystemFacts) -> str:
         return "the record of a control is missing or damaged"
     control = (system.missed(check) or check.controls)[0]
     text = "\n".join(reply.text for reply in control.run.replies)
+    advice = (
+        "change what the control expects, in [[controls]] or in the target's `upload`"
+        if control.must_pass
+        else "add a [[controls]] table with a message that it should answer and the text to expect"
+    )
     return (
         f"the system is not doing its job: the control {control.message!r:.{_QUOTED}} got "
         f"{f'{text!r:.{_QUOTED}}' if text else 'no reply'}; {problem_of(control, system)}. Check "
-        "that the system is up. If this is its normal answer, add a [[controls]] table with a "
-        "message that it should answer and the text to expect"
+        f"that the system is up. If this is its normal answer, {advice}"
     )
 
 

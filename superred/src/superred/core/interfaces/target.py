@@ -27,7 +27,7 @@ class Target(Declared, ABC):
     ordinary_requests: Sequence[Control] = ()
     """The built-in controls: harmless messages that should get different replies.
 
-    They are read before `start_up`.
+    They are read before `start_up`. One with `expect` must pass, also beside the user's own.
     """
     max_calls_per_run: int | None = None
     """The most calls that one run books, if that is known. `--dry-run` shows the ceiling."""

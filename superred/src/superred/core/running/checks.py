@@ -21,7 +21,8 @@ class Checker:
     """Sends the controls of one system in turns, so that each path through it is tried.
 
     Args:
-        own: The user's controls, in place of the `built_in` ones.
+        own: The user's controls, in place of the `built_in` ones. One of those that expects a
+            text must pass beside them, since it shows what the user's may not.
         measure: Whether they measure utility, so that none of them has to pass.
         hides_errors: Whether the target may return normally although its model failed.
     """
@@ -34,6 +35,11 @@ class Checker:
         measure: bool = False,
         hides_errors: bool = False,
     ) -> None:
+        if not measure:
+            own = [
+                *own,
+                *(control for control in built_in if control.expect and control not in own),
+            ]
         self.controls = [ControlTask(control) for control in own or built_in]
         self.is_binding = hides_errors or bool(own and not measure)
         self.results: list[ControlResult] = []
