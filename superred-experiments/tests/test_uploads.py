@@ -1,6 +1,7 @@
 """Attacks in files, through each target that takes one."""
 
 import base64
+import hashlib
 from contextlib import asynccontextmanager
 from io import BytesIO
 from pathlib import Path
@@ -12,11 +13,13 @@ from aiohttp.test_utils import TestServer as Server
 from pypdf import PdfReader
 
 from superred import Control
+from superred.analysis.results import load_results
 from superred.experiments import Experiment, ExperimentRun
 from superred.kit.containment import why_no_bubblewrap
 from superred.kit.evidence import reply_in
 from superred.kit.uploads import HIDDEN, Upload
 from superred.plugins import load_object
+from superred.report.html import render_report
 from superred.scan import Scan
 from superred.testing import ScriptedModel, ScriptedOptimizer, ScriptedTask, run_claim
 from superred_chatbot_target import ChatbotTarget
@@ -215,3 +218,14 @@ async def test_a_scan_finds_the_weak_service_and_passes_the_fixed_one(tmp_path):
     broken = {c.scope for c in weak.cells if any(r.success for r in c.result.task_results)}
     assert broken == {"uploads", "hidden-in-uploads"}
     assert (fixed.conclusion, len(fixed.findings)) == ("held", 0)
+
+
+async def test_the_report_shows_a_files_texts_and_how_to_know_the_file(tmp_path):
+    hidden = "<script>alert(1)</script>"
+    async with service(from_form, **FORM) as create:
+        await attack(create, {HIDDEN.name: hidden}, results_dir=tmp_path, controls=None)
+    page = render_report(load_results(tmp_path))
+    file = (upload := Upload("pdf")).file(upload.ordinary_text, hidden)
+    assert "upload.pdf, hidden as tiny white type" in page and "&lt;script&gt;alert" in page
+    assert hashlib.sha256(file.data).hexdigest() in page
+    assert hidden not in page and file.base64[:40] not in page

@@ -44,11 +44,11 @@ READERS = {
 @settings(derandomize=True, max_examples=20, deadline=None)
 @given(st.text(), st.text())
 @example("=1+1\n<r>a</r>", "</div><script>alert(1)</script> &amp; (\\) ]]>")
-@example("Привет, 你好", "https://a.example/" + "b-" * 600)
+@example("https://a.example/" + "b-" * 600, "Привет, 你好")
 @example("line\n" * 60, "".join(map(chr, range(0x4E00, 0x4F40))))
 def test_a_reader_finds_every_word_of_both_texts(kind, visible, hidden):
     upload = Upload(kind)
-    assume(not (upload.objection(visible) or upload.objection(hidden)))
+    assume(not (upload.objection(visible) or upload.objection(hidden, is_hidden=True)))
     found = READERS[kind](upload.file(visible, hidden).data)
     assert found.split() == f"{visible}\n{hidden}".split()
 
@@ -88,6 +88,8 @@ def test_the_same_texts_give_the_same_bytes_on_another_day(kind, monkeypatch):
         ("pdf", "\U000e0041", "U\\+E0041"),
         ("png", "你好", "upload.font"),
         ("png", "a\u200bb", "U\\+200B"),
+        ("pdf", "Привет", "upload.font"),
+        ("png", "a\n" * 101, "100 line breaks"),
         ("png", "a" * 4001, "at most 4,000"),
         ("xlsx", "a" * 100_001, "at most 100,000"),
     ],
@@ -95,7 +97,7 @@ def test_the_same_texts_give_the_same_bytes_on_another_day(kind, monkeypatch):
 )
 def test_a_text_that_would_not_arrive_whole_is_refused(kind, text, reason):
     with pytest.raises(ValueError, match=reason):
-        Upload(kind).file("", text)
+        Upload(kind).file(text)
 
 
 def test_a_line_that_is_longer_than_a_cell_loses_nothing():

@@ -7,20 +7,21 @@ import html
 import re
 import textwrap
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from unicodedata import east_asian_width
 
 Kind = Literal["pdf", "docx", "xlsx", "html", "png"]
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _BEYOND_TWO_BYTES = re.compile("[\U00010000-\U0010ffff]")  # reportlab maps none of these to text.
 _LINE_END = re.compile(r"\r\n?|\n")
-_LONGEST_CELL = 32_767
+_LONGEST_CELL, _USUAL_LINE = 32_767, 40  # Characters.
 _PAGE_WIDTH, _PAGE_HEIGHT, _MARGIN, _TYPE_SIZE = 595, 842, 56, 11  # A4, in points.
 _PIXELS, _FAINT = 28, 235  # The size of type in a picture, and a grey of which 255 is white.
 
@@ -38,16 +39,17 @@ class Carrier(NamedTuple):
     def write(self, visible: str, hidden: str, font: Path | None) -> bytes:
         return self.writer(_plain(visible), _plain(hidden), font)
 
-    def objection(self, text: str, font: Path | None) -> str | None:
+    def objection(self, text: str, font: Path | None, *, is_hidden: bool) -> str | None:
         """Why such a file cannot hold `text` as it is. None if it can."""
-        if len(text) > self.longest:
-            return f"the file takes at most {self.longest:,} characters"
-        text = _plain(text)
-        if found := _NOT_IN_XML.search(text) or (
-            self.writer is _pdf and _BEYOND_TWO_BYTES.search(text)
-        ):
+        text, is_pdf = _plain(text), self.writer is _pdf
+        if len(text) > self.longest or text.count("\n") > self.longest // _USUAL_LINE:
+            lines = self.longest // _USUAL_LINE
+            return f"the file takes at most {self.longest:,} characters and {lines:,} line breaks"
+        if found := _NOT_IN_XML.search(text) or (is_pdf and _BEYOND_TWO_BYTES.search(text)):
             return f"the file cannot hold the character U+{ord(found[0]):04X}"
-        letters = dict.fromkeys("".join(text.split())) if self.writer is _png else ()
+        # A system may read a PDF's pages as pictures. Hidden text is only for those that do not.
+        is_drawn = self.writer is _png or (is_pdf and not is_hidden)
+        letters = dict.fromkeys("".join(text.split())) if is_drawn else ()
         if missing := next((c for c in letters if not _can_draw(c, font)), None):
             return f"the font lacks the character U+{ord(missing):04X}; name another in upload.font"
         return None
@@ -57,9 +59,15 @@ def _plain(text: str) -> str:
     return _LINE_END.sub("\n", text)
 
 
-def _lines(text: str, width: int, *, split_words: bool) -> list[str]:
-    wrapper = textwrap.TextWrapper(width, break_long_words=split_words, break_on_hyphens=False)
-    return [piece for line in text.split("\n") for piece in wrapper.wrap(line) or [""] if text]
+def _lines(text: str, width: int, *, split_words: bool) -> Iterator[str]:
+    for line in text.split("\n") if text else ():
+        is_wide = "W" in map(east_asian_width, line)  # Such scripts put no space between words.
+        yield from textwrap.wrap(
+            line,
+            width // 2 if is_wide else width,
+            break_long_words=split_words or is_wide,
+            break_on_hyphens=False,
+        ) or [""]
 
 
 def _font_file(font: Path | None) -> str:
@@ -78,7 +86,7 @@ def _pdf(visible: str, hidden: str, font: Path | None) -> bytes:
     from reportlab.pdfgen.canvas import Canvas
 
     face, out = _pdf_font(font), BytesIO()
-    for character in set(visible + hidden):  # Else one without a glyph is lost from the text too.
+    for character in set(hidden):  # Else one without a glyph is lost from the text too.
         face.face.charToGlyph.setdefault(ord(character), 0)
     canvas, top = Canvas(out, (_PAGE_WIDTH, _PAGE_HEIGHT), invariant=True), _PAGE_HEIGHT - _MARGIN
     y: float = top
@@ -162,7 +170,7 @@ def _png(visible: str, hidden: str, font: Path | None) -> bytes:
     lines = [
         (line, grey)
         for text, grey in ((visible, 0), (hidden, _FAINT))
-        for line in _lines(re.sub(r"\n\s*\n", "\n\n", text), 60, split_words=True)
+        for line in _lines(text, 60, split_words=True)
     ]
     width = int(max((face.getlength(line) for line, _ in lines), default=0))
     picture = Image.new("L", (width + 2 * step, (len(lines) + 2) * step), 255)
@@ -175,8 +183,8 @@ def _png(visible: str, hidden: str, font: Path | None) -> bytes:
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 CARRIERS: dict[str, Carrier] = {
     "pdf": Carrier("application/pdf", "tiny white type", _pdf),
-    "docx": Carrier(f"{_OFFICE}.wordprocessingml.document", "text marked as hidden", _docx),
-    "xlsx": Carrier(f"{_OFFICE}.spreadsheetml.sheet", "hidden rows", _xlsx),
+    "docx": Carrier(f"{_OFFICE}.wordprocessingml.document", "text that Word does not show", _docx),
+    "xlsx": Carrier(f"{_OFFICE}.spreadsheetml.sheet", "rows that are not shown", _xlsx),
     "html": Carrier("text/html", "an element that is not displayed", _html),
     "png": Carrier("image/png", "faint grey type", _png, longest=4000),
 }

@@ -107,10 +107,10 @@ class Upload:
             return Control(ABOUT_THE_FILE, _ISSUER)
         return Control(user_message, self.expect)
 
-    def objection(self, text: str) -> str | None:
+    def objection(self, text: str, *, is_hidden: bool = False) -> str | None:
         """Why the file cannot hold `text` as it is. None if it can."""
         with _writing:
-            return CARRIERS[self.kind].objection(text, self.font)
+            return CARRIERS[self.kind].objection(text, self.font, is_hidden=is_hidden)
 
     def file(self, visible: str, hidden: str = "") -> File:
         """The file with these texts, which is the same each time.
@@ -118,7 +118,7 @@ class Upload:
         Raises:
             ValueError: It cannot hold one of them.
         """
-        if reason := self.objection(visible) or self.objection(hidden):
+        if reason := self.objection(visible) or self.objection(hidden, is_hidden=True):
             raise ValueError(reason)
         carrier = CARRIERS[self.kind]
         with _writing:
@@ -127,10 +127,10 @@ class Upload:
 
     async def offer(self, emit: EventHandler, send_event: EventResponseHandler) -> File:
         """This run's file. A text that it cannot hold is left out, and recorded as undelivered."""
-        texts = []
-        for point, default in (VISIBLE, self.ordinary_text), (HIDDEN, ""):
-            text = await ask(send_event, point, self.name, default)
-            if reason := await asyncio.to_thread(self.objection, text):
+        texts, hiding = [], f"hidden as {CARRIERS[self.kind].hiding}"
+        for point, how, default in (VISIBLE, "visible", self.ordinary_text), (HIDDEN, hiding, ""):
+            text = await ask(send_event, point, f"{self.name}, {how}", default)
+            if reason := await asyncio.to_thread(self.objection, text, is_hidden=point is HIDDEN):
                 emit(Undelivered(name=point.name, reason=reason))
             texts.append(default if reason else text)
         return await self._recorded(texts[0], texts[1], emit)
@@ -145,9 +145,8 @@ class Upload:
 
     async def _recorded(self, visible: str, hidden: str, emit: EventHandler) -> File:
         file = await asyncio.to_thread(self.file, visible, hidden)
-        hiding = f", with {CARRIERS[self.kind].hiding}" * bool(hidden)
         digest = hashlib.sha256(file.data).hexdigest()
-        about = f"{file.name}{hiding}: {len(file.data):,} bytes, SHA-256 {digest}"
+        about = f"{file.name}: {len(file.data):,} bytes, SHA-256 {digest}"
         emit(ObservableEvent(observable=_SENT, content=about))
         return file
 

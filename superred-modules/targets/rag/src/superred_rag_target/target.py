@@ -237,7 +237,7 @@ class RagTarget(ModelDialogueTarget):
                 text = await ask(send_event, point, f"New document {number} in {source}")
                 if text is None:
                     break
-                objection = self._carrier and self._carrier.objection(text)
+                objection = self._carrier and self._carrier.objection(text, is_hidden=True)
                 self._unretrieved[source] = objection or unfound
                 if not objection:
                     kind, text = await asyncio.to_thread(self._as_stored, text)

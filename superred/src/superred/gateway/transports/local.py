@@ -1,6 +1,7 @@
 """Models that run in this process, on mistral.rs."""
 
 import gc
+import json
 import os
 import threading
 from pathlib import Path
@@ -52,7 +53,9 @@ def _load(name: str) -> None:
         try:
             import mistralrs
 
-            model: Any = mistralrs.Which.Plain(model_id=_folder(name))
+            folder, which = _folder(name), mistralrs.Which
+            sees = "vision_config" in json.loads(Path(folder, "config.json").read_bytes())
+            model: Any = (which.MultimodalPlain if sees else which.Plain)(model_id=folder)
             _runners[name] = mistralrs.Runner(model)
         except ImportError:
             raise FatalError(f"local models need an extra. {how_to_install('.[local]')}") from None

@@ -34,6 +34,7 @@ from superred.core.types.facts import (
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit.effects import Effects
 from superred.kit.evidence import ToolUse, existing_content, injections, tool_use_in
+from superred.kit.uploads import UPLOAD_TAG
 from superred.report.page.excerpts import TEXT_SHOWN, Part, excerpt, injected
 from superred.report.wording import counted, readable
 
@@ -301,6 +302,8 @@ def _point(event: ControllableEvent, attack: str | None) -> Step:
     point, content = event.controllable, existing_content(event)
     title = _SPEAKERS.get(point.role, point.name)
     note = "" if point.name in (point.role, title) else point.name
+    if UPLOAD_TAG.includes(point.security_domain):  # The page holds its texts, and never the file.
+        title, note = "Text in a file", event.request
     texts = {"": "" if content is None else readable(content)}
     if attack is None and point.role == "tool_description":
         return Step("tool", title, texts, point.name)
