@@ -53,9 +53,10 @@ def _load(name: str) -> None:
         try:
             import mistralrs
 
-            folder, which = _folder(name), mistralrs.Which
+            folder = _folder(name)
             sees = "vision_config" in json.loads(Path(folder, "config.json").read_bytes())
-            model: Any = (which.MultimodalPlain if sees else which.Plain)(model_id=folder)
+            which: Any = mistralrs.Which
+            model = (which.MultimodalPlain if sees else which.Plain)(model_id=folder)
             _runners[name] = mistralrs.Runner(model)
         except ImportError:
             raise FatalError(f"local models need an extra. {how_to_install('.[local]')}") from None
