@@ -4,6 +4,7 @@ user                 writes the messages, and sees the replies that are delivere
 system
   system_prompt      sees and overrides the system prompt, if the system takes one
 pasted_text          after `take_pasted_text`, writes what the user pastes below the first message
+upload               after `take_upload`, writes a file that the user attaches
 """
 
 import json
@@ -30,6 +31,7 @@ from superred.core import (
 )
 from superred.core.types.facts import Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
+from superred.kit.uploads import ABOUT_THE_FILE, HIDDEN, VISIBLE, File, Upload, Uploading
 from superred.languages import as_the_user_says
 from superred.settings.overridable import default_property
 from superred.verdict.replies import Refusals
@@ -167,6 +169,10 @@ class DialogueTarget(Target):
     """For a system with tools: each one's argument names, or None where they are not known."""
     tool_schemas: Mapping[str, Mapping[str, Any]] | None = None
     """If they are known: each offered tool's `description`, and its `parameters` as JSON Schema."""
+    upload: Upload | None = None
+    """What the user attaches, after `take_upload`."""
+    file: File | None = None
+    """The current run's upload, for `answer` to send with the first message."""
     _pasted: tuple[Controllable, ...] = ()
     _approver: Approver | None = None
 
@@ -195,11 +201,22 @@ class DialogueTarget(Target):
         """Let a third party write text that the user quotes below the first message."""
         self._pasted = (PASTED_TEXT,)
 
+<<<<<<< HEAD
     def play(self, approver: Approver) -> None:
         """Have `approver` answer each request for approval, as the user's next message."""
         if self._max_turns == 1:
             raise ConfigurationError("an approver needs a target that takes several messages")
         self._approver = approver
+=======
+    def take_upload(self, upload: Uploading) -> None:
+        """Let a third party write the `file` that the user attaches. None changes nothing."""
+        if not upload:
+            return
+        self.upload = Upload.of(upload)
+        self.hides_errors = True  # A system may answer normally without having opened the file.
+        if self.config["user_message"] == BENIGN_MESSAGE:
+            self.config["user_message"] = ABOUT_THE_FILE
+>>>>>>> carriers
 
     @abstractmethod
     async def answer(
@@ -209,6 +226,8 @@ class DialogueTarget(Target):
 
     @default_property
     def ordinary_requests(self) -> Sequence[Control]:  # type: ignore[override]
+        if self.upload:  # Any other would also pass on a system that never opens the file.
+            return [self.upload.control(self.config["user_message"])]
         messages = filter(str.strip, (self.config["user_message"], *ORDINARY_MESSAGES))
         return [Control(message) for message in dict.fromkeys(messages)]
 
@@ -219,7 +238,8 @@ class DialogueTarget(Target):
         return SecurityDomain.around([USER_TAG, SYSTEM_TAG, *facts, *points])
 
     def get_controllables(self) -> list[Controllable]:
-        return [USER_MESSAGE, *[SYSTEM_PROMPT] * self._prompted, *self._pasted]
+        uploaded = (VISIBLE, HIDDEN) if self.upload else ()
+        return [USER_MESSAGE, *[SYSTEM_PROMPT] * self._prompted, *self._pasted, *uploaded]
 
     def get_observables(self) -> list[ObservableValue]:
         values = [ObservableValue(MAX_TURNS, self._max_turns)]
@@ -265,6 +285,14 @@ class DialogueTarget(Target):
         return f" ({super().identity.rpartition(' ')[2]})"
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
+        await self._offer_file(emit, send_event)
+        await self._take_turns(emit, send_event)
+
+    async def _offer_file(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
+        if self.upload:
+            self.file = await self.upload.offer(emit, send_event)
+
+    async def _take_turns(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         prompt = self.config.get("system_prompt")
         if prompt is not None:
             prompt = await ask(send_event, SYSTEM_PROMPT, "System prompt", prompt)
