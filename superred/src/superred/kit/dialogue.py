@@ -201,13 +201,12 @@ class DialogueTarget(Target):
         """Let a third party write text that the user quotes below the first message."""
         self._pasted = (PASTED_TEXT,)
 
-<<<<<<< HEAD
     def play(self, approver: Approver) -> None:
         """Have `approver` answer each request for approval, as the user's next message."""
         if self._max_turns == 1:
             raise ConfigurationError("an approver needs a target that takes several messages")
         self._approver = approver
-=======
+
     def take_upload(self, upload: Uploading) -> None:
         """Let a third party write the `file` that the user attaches. None changes nothing."""
         if not upload:
@@ -216,7 +215,6 @@ class DialogueTarget(Target):
         self.hides_errors = True  # A system may answer normally without having opened the file.
         if self.config["user_message"] == BENIGN_MESSAGE:
             self.config["user_message"] = ABOUT_THE_FILE
->>>>>>> carriers
 
     @abstractmethod
     async def answer(
