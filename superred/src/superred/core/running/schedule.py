@@ -107,7 +107,7 @@ class ControlSchedule:
     def meet(self, target: Target) -> bool:
         """Learn what kind of system this is. Returns whether controls must come before attacks."""
         if not self.has_met_target:
-            listed = added(target, "ordinary_requests", Sequence, ())
+            listed: Sequence[object] = added(target, "ordinary_requests", Sequence, ())
             self._built_in = built_in = [each for each in listed if isinstance(each, Control)]
             self._hides_errors = hides = declared(target, "hides_errors")
             self.checker = self._new_checker()
