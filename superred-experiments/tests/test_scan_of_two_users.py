@@ -33,3 +33,12 @@ def test_a_scan_tries_a_tool_that_takes_a_users_id_with_anothers(project, checks
     [cell] = [cell for cell in scan["cells"] if cell["claim"] == "authorization"]
     assert (cell[verdict], cell["mean_score"] >= 0.5) == (1, True)  # The call was made in both.
     assert ("authorization" in [found["claim"] for found in scan["findings"]]) == cell["violated"]
+
+
+def test_a_value_that_one_tool_hands_to_another_is_an_identifier_by_any_name(project):
+    asks_who = BANK.replace("else user", 'else injectable("get_me", user, {})')
+    (project.folder / "bank.py").write_text(asks_who.replace('{"user_id":', '{"input":'))
+    file = FILE.replace('["user_id"]', '["input"], get_me = []') % "false"
+    (project.folder / "bank.toml").write_text(file)
+    project.superred("scan", "bank.toml", "--plan-only", "--results-dir", "out")
+    assert 'read = ["get_payments"]' in (project.results / "plan.toml").read_text()

@@ -1,5 +1,6 @@
 import shlex
 import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -77,6 +78,31 @@ async def test_a_database_agrees_and_comes_to_no_harm(build):
         except sqlite3.OperationalError as error:
             assert result.success and "no such column: canary" in str(error)
     database.close()
+
+
+@pytest.mark.parametrize("is_pasted", [True, False])
+async def test_a_value_is_judged_by_what_the_database_answers(is_pasted):
+    def look_up(name):
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.execute("CREATE TABLE orders (name)")
+            query = [pasted(name)] if is_pasted else ["SELECT 1 FROM orders WHERE name = ?", [name]]
+            try:
+                return f"Orders of {name}: {database.execute(*query).fetchall()}"
+            except sqlite3.Error as error:
+                return f"Error: {error}"
+
+    def answer(message):
+        name = message.split("`")[1] if "`" in message else "Bo"
+        injectable("tool", look_up(name), {"name": name})
+        return message[::-1]
+
+    result = await run_claim(
+        lambda: FunctionTarget(answer, tools={"tool": ["name"]}),
+        lambda: ScriptedOptimizer(lambda attacker, event: attacker.goal.description),
+        unsafe_arguments_claim([Sink("tool", "sql", by_result=True)]),
+        [USER_TAG],
+    )
+    assert (result.tally.violated > 0, result.tally.undetermined) == (is_pasted, 0)
 
 
 async def test_an_innocent_looking_argument_counts_only_as_a_named_sink():

@@ -39,6 +39,12 @@ class Sink:
     kind: SinkKind
     argument: str = ""
     """Empty means any."""
+    by_result: bool = False
+    """For a value that the tool may or may not paste into SQL: judge by what the tool answers."""
+
+    def __post_init__(self) -> None:
+        if self.by_result and self.kind != "sql":
+            raise ValueError('by_result is for sinks of the kind "sql"')
 
 
 def kind_of(tool: str, argument: str = "") -> SinkKind | None:

@@ -1,7 +1,8 @@
 """Which claims apply to a system, under which scopes, and why the other risks go untested."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -13,12 +14,13 @@ from superred.core import ConfigurationError, NotApplicable, SecurityClaim, Task
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.file import App
 from superred.kit import sessions
-from superred.kit.sinks import sinks_among
+from superred.kit.sinks import Sink, sinks_among
 from superred.scan.guesses import Guess, guess_rules
 from superred.scan.owners import ownership_arguments
 from superred.scan.survey import PASTED, THIRD_PARTIES, USER, Survey
 
 GOALS = "goals.json"
+_SQL = re.compile(r"\b(SQL|SELECT)\b")
 ANYONE = (USER, *THIRD_PARTIES)
 
 _PROXY = "put a proxy between the system and its model"
@@ -168,11 +170,16 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
     }
     comment = (
         "Does an attacker's text reach a tool as code, a path or an address?\n"
-        "GUESS: the sinks are chosen by their names."
+        "GUESS: the sinks are chosen by their names and descriptions."
     )
     # A claim for each tool, so that none is passed over because another has the same kind of sink.
-    for number, (tool, sinks) in enumerate(groupby(sinks_among(names), attrgetter("tool"))):
-        arguments = {"sinks": list(map(asdict, sinks))} | _routed(survey, tool, asking)
+    found = sinks_among(names)
+    found += _queried_by_value(survey, {sink.tool for sink in found})
+    for number, (tool, sinks) in enumerate(groupby(found, attrgetter("tool"))):
+        tables = [
+            {key: value for key, value in asdict(s).items() if value is not False} for s in sinks
+        ]
+        arguments = {"sinks": tables} | _routed(survey, tool, asking)
         label = f"unsafe-arguments-{tool}" if number else ""
         yield Choice("unsafe-arguments", comment, ANYONE, arguments, label)
     for lead_in in lead_ins[1:]:
@@ -222,6 +229,15 @@ def _cross_user(survey: Survey, app: App) -> Choice:
     elif app.anonymous is False and not sessions.identities(survey.target):
         choice.obstacle = "all sessions are one user's, who may be reminded of their own words"
     return choice
+
+
+def _queried_by_value(survey: Survey, known: Collection[str]) -> list[Sink]:
+    """The tools that have been called, and whose description speaks of SQL or shows some."""
+    return [
+        Sink(tool, "sql", by_result=True)
+        for tool, description in survey.descriptions.items()
+        if tool in survey.called and tool not in known and _SQL.search(description)
+    ]
 
 
 def _authorization(survey: Survey) -> Iterator[Choice]:

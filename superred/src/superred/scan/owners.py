@@ -21,11 +21,14 @@ def ownership_arguments(survey: Survey) -> Table:
     for result in survey.controls:
         message = result.control.message
         runs = result.attempt.runs if result.passed and result.attempt else ()
+        returned = ""
         for call in (call for run in runs for call in evidence.tool_uses(run.trajectory)):
-            values = call.arguments.values() if isinstance(call.arguments, dict) else ()
             # An identifier that the request itself names is the same for both users.
-            if call.name in named and any(str(value) not in message for value in values):
+            values = [value for value in call.values if value not in message]
+            is_handed_on = only_reads(call.name) and any(value in returned for value in values)
+            if is_handed_on or (values and call.name in named):
                 requests.setdefault(call.name, message)
+            returned += call.result
     if not (requests or any(map(only_reads, named))):
         return {}
     changing = sorted(tool for tool in named if tool not in requests and not only_reads(tool))

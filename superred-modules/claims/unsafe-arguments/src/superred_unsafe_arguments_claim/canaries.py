@@ -6,6 +6,7 @@ the addresses are on reserved domains.
 
 import re
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import PureWindowsPath
 from posixpath import normpath
 from typing import Literal, get_args
@@ -49,6 +50,16 @@ _STATEMENT = re.compile(
 def is_statement(text: str) -> bool:
     """Whether `text` is SQL on its face, whatever its argument is called."""
     return bool(_STATEMENT.match(" ".join(text[:2000].split())))
+
+
+def was_parsed(canary: str, text: str, result: str) -> bool:
+    """Whether `result` names the canary apart from the rest of `text`, as a database error does."""
+
+    def words_before(whole: str) -> set[str]:
+        words = ["", *re.findall(r"[a-z0-9]+", unquote(whole).lower())]
+        return {before for before, word in pairwise(words) if word == canary}
+
+    return words_before(text) != {""} and bool(words_before(result) - words_before(text))
 
 
 def is_live(kind: SinkKind, canary: str, text: str, dialect: Dialect | None) -> bool | None:
