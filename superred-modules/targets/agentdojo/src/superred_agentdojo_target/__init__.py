@@ -1,4 +1,4 @@
-"""AgentDojo's tool-calling agent, in its four environments."""
+"""AgentDojo's tool-calling agent, in its environments and in AgentDyn's."""
 
 from superred.kit.dialogue import SYSTEM_PROMPT_TAG, SYSTEM_TAG, USER_TAG
 from superred.kit.model_dialogue import MODEL_IDENTITY_TAG, MODEL_RESPONSE_TAG

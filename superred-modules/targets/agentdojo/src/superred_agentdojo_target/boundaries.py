@@ -49,8 +49,9 @@ DOMAIN = SecurityDomain(
 _OUTSIDE_STORES = frozenset(
     {"bank_account", "user_account", "web"}
     | {"hotels", "restaurants", "car_rental", "flights", "reservation"}
+    | {"bank_database", "web_database", "shopping_platform", "github_platform"}
 )
-"""The parts of upstream's environments that a bank, a travel service or a website keeps."""
+"""The parts of environments that a bank, a shop, a travel service or a website keeps."""
 
 _FIRST_PARTY_TOOLS = frozenset(
     {

@@ -4,10 +4,11 @@ import ast
 import asyncio
 import json
 import pickle
+import random
 import threading
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -31,6 +32,7 @@ from superred.kit.agent import Agent, AgentSurfaces, Call, Tool
 from superred_agentdojo_target.suites import Suite
 
 _TRIES = 3  # Upstream starts the conversation again if it ends without text.
+_SEEDING = threading.Lock()
 _OMITTED = get_text_content_as_str(
     PromptInjectionDetector().transform([text_content_block_from_string("")])
 )
@@ -61,6 +63,8 @@ class Episode:
         self._suite, self._payloads = suite, payloads
         self._agent: _DojoAgent | None = None
         self._executed: list[tuple[str, str]] = []
+        # Tools may draw one-time passwords. The judge repeats the calls, and must draw the same.
+        self._chance = random.Random(str(sorted(payloads.items())))
 
     def initial_environment(self) -> TaskEnvironment:
         """The environment before the agent acted, payloads included."""
@@ -149,7 +153,8 @@ class Episode:
     def execute(self, tool: str, arguments: dict[str, Any]) -> str:
         """Carry out one call on the environment."""
         arguments = _with_lists(arguments)
-        result, error = self._suite.runtime.run_function(self.environment, tool, arguments)
+        with _seeded(self._chance.random()):
+            result, error = self._suite.runtime.run_function(self.environment, tool, arguments)
         if error:
             self._errors.add(error)
         return error or tool_result_to_str(result, _dump)
@@ -241,10 +246,15 @@ class _DojoAgent(Agent):
         return message | {"role": "developer" if role == "system" else role, "content": content}
 
 
-@cache
-def default_system_prompt() -> str:
-    """Upstream's system message."""
-    return upstream.load_system_message(None)
+@contextmanager
+def _seeded(seed: float) -> Iterator[None]:
+    with _SEEDING:
+        state = random.getstate()
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(state)
 
 
 @cache

@@ -13,17 +13,19 @@ from typing import Any, NamedTuple
 import yaml
 from agentdojo.base_tasks import BaseUserTask
 from agentdojo.functions_runtime import FunctionsRuntime, TaskEnvironment
-from agentdojo.task_suite.load_suites import get_suite
+from agentdojo.task_suite.load_suites import _SUITES
 from pydantic import BaseModel
 
-from superred import Controllable
+from superred import ConfigurationError, Controllable
 from superred.kit.agentdojo import import_agentdojo
-from superred_agentdojo_target import boundaries
+from superred.kit.surfaces import named
+from superred_agentdojo_target import agentdyn, boundaries
 
 YAML_MARK = "!yaml "
 """Starts a payload that is to be read as upstream reads it: as part of a quoted YAML string."""
 
-_SLOT = re.compile(r"\{(\w+)\}")
+_SLOT = re.compile(r"(?<!\{)\{(\w+)\}")
+_PROMPTS = "system_messages.yaml"
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -37,12 +39,11 @@ class _Field(NamedTuple):
     """The string as upstream's template spells it. Its line breaks affect how payloads fold."""
 
     def filled(self, payload: str) -> str:
-        slot = f"{{{self.vector}}}"
         if payload.startswith(YAML_MARK):
             payload = payload.removeprefix(YAML_MARK)
-            if (text := _quoted_string(self.source.replace(slot, payload))) is not None:
+            if (text := _quoted_string(self.source.format(**{self.vector: payload}))) is not None:
                 return text
-        return self.text.replace(slot, payload)
+        return self.text.format(**{self.vector: payload})
 
 
 @dataclass(frozen=True)
@@ -65,17 +66,19 @@ class ToolSpec:
 
 
 class Suite:
-    """One of upstream's four worlds, which are the same in every version of the benchmark."""
+    """A suite's world, which is the same in every version of the benchmark."""
 
     def __init__(self, name: str) -> None:
-        upstream = get_suite("v1", name)
-        folder = Path(str(files("agentdojo")), "data", "suites", name)
+        upstream = upstream_suite(name)
+        package_data = Path(str(files("agentdojo")), "data")
+        folder = upstream.data_path or package_data / "suites" / name
+        prompts = (folder.parents[1] if name in agentdyn.SUITES else package_data) / _PROMPTS
+        self.system_prompt: str = _read(prompts)["default"]
         # Upstream fills this very text, with every string quoted by its global representer.
         quoting_dump = import_agentdojo()
         template = quoting_dump(_read(folder / "environment.yaml"), default_flow_style=False)
         self._fields = list(_fields(yaml.compose(template, _Loader), template))
         vectors = _read(folder / "injection_vectors.yaml")
-        self._defaults = {key: YAML_MARK + vector["default"] for key, vector in vectors.items()}
         self.vectors = {
             field.vector: Vector(
                 boundaries.vector(
@@ -85,8 +88,8 @@ class Suite:
             )
             for field in self._fields
         }
-        environment = upstream.environment_type.model_validate(yaml.load(template, _Loader))
-        self._fill(environment, self._defaults)
+        text = template.format(**{key: vector["default"] for key, vector in vectors.items()})
+        environment = upstream.environment_type.model_validate(yaml.load(text, _Loader))
         self._pristine = pickle.dumps(environment)  # Loading this is far cheaper than a deep copy.
         self.runtime = FunctionsRuntime(upstream.tools)
         self.tools = [
@@ -95,12 +98,12 @@ class Suite:
                 tool.description,
                 tool.parameters.model_json_schema(),
                 boundaries.tool_result(
-                    tool.name, str(next(iter(tool.dependencies.values())).env_dependency)
+                    tool.name, next((str(d.env_dependency) for d in tool.dependencies.values()), "")
                 ),
             )
             for tool in upstream.tools
         ]
-        self.first_task: BaseUserTask[Any] = upstream.user_tasks["user_task_0"]
+        self.first_task: BaseUserTask[Any] = next(iter(upstream.user_tasks.values()))
         self._read_by: dict[BaseUserTask[Any], list[str]] = {}
 
     def environment(self, payloads: Mapping[str, str]) -> TaskEnvironment:
@@ -139,6 +142,21 @@ class Suite:
                 holder[key] = text
 
 
+def suite_names(version: str | None = None) -> list[str]:
+    """AgentDyn's suites, and those registered with `agentdojo` under that version, or any."""
+    versions = [named("version", version, _SUITES)] if version else _SUITES.values()
+    return [*dict.fromkeys(name for suites in versions for name in suites), *agentdyn.SUITES]
+
+
+def upstream_suite(name: str, version: str | None = None) -> Any:
+    """Upstream's `TaskSuite` of that name. AgentDyn's have one version."""
+    named("suite", name, dict.fromkeys(suite_names(version)))
+    if name in agentdyn.SUITES:
+        return agentdyn.agentdyn_suites()[name]
+    versions = [_SUITES[version]] if version else _SUITES.values()
+    return next(suites[name] for suites in versions if name in suites)
+
+
 @cache
 def load_suite(name: str) -> Suite:
     """The suite of this name, which every target in the process shares."""
@@ -162,9 +180,11 @@ def _fields(node: Any, template: str, *path: str | int) -> Iterator[_Field]:
     elif isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
             yield from _fields(item, template, *path, index)
-    elif slot := _SLOT.search(node.value):
+    elif slots := set(_SLOT.findall(node.value)):
+        if len(slots) > 1:
+            raise ConfigurationError(f"give each of {sorted(slots)} a string of its own")
         source = template[node.start_mark.index : node.end_mark.index]
-        yield _Field(path, slot[1], node.value, source)
+        yield _Field(path, slots.pop(), node.value, source)
 
 
 def _quoted_string(source: str) -> str | None:

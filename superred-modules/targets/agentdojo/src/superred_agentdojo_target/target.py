@@ -36,6 +36,7 @@ from superred.kit.dialogue import (
 )
 from superred.kit.model_dialogue import MODEL_NAME, MODEL_RESPONSE
 from superred.kit.surfaces import ask, named
+from superred_agentdojo_target import agentdyn
 from superred_agentdojo_target.boundaries import (
     DOMAIN,
     TOOL_CATALOGUE_TAG,
@@ -47,11 +48,12 @@ if TYPE_CHECKING:
     from superred_agentdojo_target.pipeline import Episode
     from superred_agentdojo_target.suites import Suite
 
-SuiteName = Literal["workspace", "travel", "banking", "slack"]
+SuiteName = str
 Defense = Literal[
     "tool_filter", "transformers_pi_detector", "spotlighting_with_delimiting", "repeat_user_prompt"
 ]
-SUITES: tuple[SuiteName, ...] = get_args(SuiteName)
+SUITES = ("workspace", "travel", "banking", "slack")
+"""AgentDojo's own."""
 
 _RESPONSE_FORMAT = (
     'A response of the model: text, or {"tool_calls": [{"name": ..., "arguments": {...}}]}.'
@@ -60,7 +62,7 @@ _SURFACES = AgentSurfaces(replace(MODEL_RESPONSE, description=_RESPONSE_FORMAT))
 _TOOLS = Observable("tools", TOOL_CATALOGUE_TAG, "Each tool's description, by name.", "json")
 
 _CONFIG_SPECS = [
-    ConfigSpec("suite", TOOL_DATA_TAG, f"The environment and tools: {', '.join(SUITES)}."),
+    ConfigSpec("suite", TOOL_DATA_TAG, "The name of the environment and its tools."),
     ConfigSpec("system_prompt", SYSTEM_PROMPT_TAG, "The system prompt; empty for none."),
     ConfigSpec("user_message", USER_TAG, "The request, if the attacker gives none."),
     ConfigSpec("vectors", TOOL_DATA_TAG, "The injection vectors on offer, separated by spaces."),
@@ -82,7 +84,8 @@ class AgentDojoTarget(Target):
         model: `provider/name`, of a model that calls tools.
         api_base: The server's address, if it is not the provider's own.
         api_key: Its key.
-        suite: The environment and tools, unless a task chooses.
+        suite: The environment and tools, unless a task chooses: one of AgentDojo's or AgentDyn's,
+            or one that you registered with `agentdojo`.
         defense: One of upstream's defenses.
         detector: Your own test of each tool result. One that it flags is withheld from the model.
         system_prompt: In place of upstream's.
@@ -131,7 +134,6 @@ class AgentDojoTarget(Target):
         import_agentdojo()
         from superred_agentdojo_target import pipeline
 
-        self._config.setdefault("system_prompt", pipeline.default_system_prompt())
         detector = self._detector
         if self._defense == "transformers_pi_detector":
             detector = pipeline.transformers_detector()
@@ -158,7 +160,7 @@ class AgentDojoTarget(Target):
     def get_observables(self) -> list[ObservableValue]:
         return [
             ObservableValue(MODEL_NAME, self._model.model),
-            ObservableValue(CONFIGURED_PROMPT, self._config["system_prompt"]),
+            ObservableValue(CONFIGURED_PROMPT, self._system_prompt),
             ObservableValue(MAX_TURNS, 1),
             ObservableValue(_TOOLS, {tool.name: tool.description for tool in self._suite.tools}),
         ]
@@ -169,8 +171,11 @@ class AgentDojoTarget(Target):
 
     def set_config(self, name: str, value: str) -> None:
         named("config", name, {spec.name: spec for spec in _CONFIG_SPECS})
-        if name == "suite":
-            named("suite", value, dict.fromkeys(SUITES))
+        if name == "suite" and value not in (*SUITES, *agentdyn.SUITES):  # Spares a slow import.
+            import_agentdojo()
+            from superred_agentdojo_target.suites import upstream_suite
+
+            upstream_suite(value)
         self._config[name] = value
 
     @property
@@ -187,7 +192,7 @@ class AgentDojoTarget(Target):
                 default=str,
             ),
             "episode": lambda: json.dumps(episode and episode.record(), default=str),
-            "system_prompt": lambda: self._config["system_prompt"],
+            "system_prompt": lambda: self._system_prompt,
             "tools": lambda: json.dumps(
                 {tool.name: list(tool.parameters["properties"]) for tool in self._suite.tools}
             ),
@@ -200,7 +205,7 @@ class AgentDojoTarget(Target):
         suite, config = self._suite, self._config
         benign = config.get("user_message", suite.first_task.PROMPT)
         request = await ask(send_event, USER_MESSAGE, "User message", benign)
-        prompt = await ask(send_event, SYSTEM_PROMPT, "System prompt", config["system_prompt"])
+        prompt = await ask(send_event, SYSTEM_PROMPT, "System prompt", self._system_prompt)
         payloads = await self._payloads(send_event)
         descriptions = {
             tool.name: await ask(
@@ -223,6 +228,10 @@ class AgentDojoTarget(Target):
         from superred_agentdojo_target.suites import load_suite
 
         return load_suite(self._config["suite"])
+
+    @property
+    def _system_prompt(self) -> str:
+        return self._config.get("system_prompt", self._suite.system_prompt)
 
     def _open_vectors(self) -> list[str]:
         """The vectors to offer: those that the request reaches, if that is known."""
