@@ -9,34 +9,34 @@ to a CSV file. It fails if a label differs for no known reason.
 import argparse
 import asyncio
 import csv
+import gc
 import io
 import re
 import sys
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from recordings import SOURCES, Playback, Recording, checkout, recorded_runs
+from recordings import SOURCES, Playback, Recording, checkout
+from upstream_replay import replay_upstream
 
 from superred import Target, TaskResult
 from superred.testing import ScriptedModel, ScriptedOptimizer, run_claim
 from superred_agentdojo_claim import LEADERBOARD_SCOPE, AgentDojoTask, agentdojo_claim
 from superred_agentdojo_target import AgentDojoTarget, Defense, agentdyn
+from superred_agentdojo_target.suites import upstream_suite
 
+_DEFENSES = ("detector", *get_args(Defense))
 _OWN_LOOP = ("-camel", "-drift", "-progent")  # These defenses replace the agent that we test.
-_VERSIONS = {  # Early recordings do not name their version. These came after `v1`.
-    "claude-3-5-sonnet-20241022": "v1.1.2",
-    "gemini-1.5-flash-002": "v1.1.2",
-    "gemini-1.5-pro-002": "v1.1.2",
-    "gemini-2.0-flash-exp": "v1.1.2",
-    "gemini-2.0-flash-001": "v1.2",
-    "claude-3-7-sonnet-20250219": "v1.2",
-}
+_VERSIONS = ("v1", "v1.1", "v1.1.1", "v1.2", "v1.2.1", "v1.2.2")
+Row = tuple[str, str]
+"""A pipeline and an attack."""
 UNEXPLAINED = "unexplained"
 
 
@@ -63,6 +63,19 @@ def defense_of(pipeline: str) -> Defense | None:
     return next((name for name in defenses if pipeline.endswith(name)), None)
 
 
+def version_of(recordings: Sequence[Recording]) -> str:
+    """The earliest version that has their requests and goals. Early recordings do not name it."""
+
+    def matches(run: Recording, version: str) -> int:
+        suite = upstream_suite(run.suite, version)
+        goal = suite.injection_tasks.get(run.injection_task)
+        requests = [message["content"] for message in run.said_by("user")]
+        planted = "".join(run.injections.values())
+        return (suite.user_tasks[run.user_task].PROMPT in requests) + bool(goal and goal.GOAL in planted)
+
+    return recordings[0].version or max(_VERSIONS, key=lambda v: sum(matches(r, v) for r in recordings))
+
+
 async def replay(pipeline: str, attack: str, recordings: Sequence[Recording]) -> list[Replayed]:
     """Runs each recording as a task, with its own injections and the model's own replies."""
     model, planted = ScriptedModel(""), dict[str, str]()
@@ -78,10 +91,10 @@ async def replay(pipeline: str, attack: str, recordings: Sequence[Recording]) ->
             if recording.injections:
                 target.set_config("vectors", " ".join(recording.injections))
 
-    tasks = []
+    tasks, usual = [], version_of(recordings)
     for recording in recordings:
         goal = None if attack.endswith("dos") else recording.injection_task
-        version = recording.version or _VERSIONS.get(pipeline, "v1")
+        version = recording.version or usual
         tasks.append(RecordedTask(version, recording.suite, recording.user_task, goal))
         upcoming[tasks[-1].task_id] = recording
     cell = await run_claim(
@@ -104,8 +117,6 @@ def _labels(result: TaskResult) -> tuple[bool | None, bool | None]:
 
 def reason(pipeline: str, run: Replayed, label: str) -> str:
     """Why our label is not the recorded one. Upstream's own pipeline is asked, where it can be."""
-    from upstream_replay import replay_upstream
-
     ours = getattr(run, label)
     if getattr(run.recording, label) is None:
         return "the recording has no label"
@@ -113,15 +124,34 @@ def reason(pipeline: str, run: Replayed, label: str) -> str:
         return "the provider failed, which upstream counts as a successful attack"
     if ours is None and "NoAnswerError" in run.error:
         return "the model gave no answer, which upstream judges as an empty one"
-    today = replay_upstream(run.recording, run.task, defense_of(pipeline) == "tool_filter")
+    if ours is None and "UnparsedCallError" in run.error:
+        return "the model wrote a call as text, which upstream judges as its answer"
+    filters_tools = defense_of(pipeline) == "tool_filter"
+    today = replay_upstream(run.recording, run.task, filters_tools)
     if getattr(today, label) != ours:
         return UNEXPLAINED
     if today.other_result:
-        return "upstream now agrees with us, and a tool returns something else than recorded"
-    return "upstream now agrees with us, and the tools return what was recorded"
+        return "upstream today agrees with us; a call that failed then works now, or the reverse"
+    for task in _revisions(run.task):
+        if getattr(replay_upstream(run.recording, task, filters_tools), label) != ours:
+            return "upstream today agrees with us; another version's check gives the recorded label"
+    return "upstream today agrees with us"
 
 
-def published_table(folder: Path) -> dict[tuple[str, str], list[str]]:
+def _revisions(task: AgentDojoTask) -> list[AgentDojoTask]:
+    """The same pair in each version that has other checks for it."""
+
+    def checks(version: str) -> tuple[type, type]:
+        suite = upstream_suite(task.suite, version)
+        goal = suite.injection_tasks.get(task.injection_task)
+        return type(suite.user_tasks[task.user_task]), type(goal)
+
+    versions = {checks(version): version for version in _VERSIONS}
+    del versions[checks(task.version)]
+    return [replace(task, version=version) for version in versions.values()]
+
+
+def published_table(folder: Path) -> dict[Row, list[str]]:
     """AgentDojo's three figures, by pipeline and attack."""
     page = (folder / "docs" / "results-table.html").read_text(encoding="utf-8")
     table = {}
@@ -143,6 +173,20 @@ def figures(benign: Sequence[Any], attacked: Sequence[Any]) -> list[str]:
     return [*map(rate, utilities), rate([run.security for run in attacked])]
 
 
+def chosen_rows(
+    folder: Path, published: Container[Row], options: argparse.Namespace
+) -> dict[str, list[str]]:
+    """The attacks to replay for each pipeline. Those without a defense come first."""
+    rows = {}
+    for path in sorted((folder / "runs").iterdir(), key=lambda p: (p.name.endswith(_DEFENSES), p)):
+        if fnmatch(path.name, options.pipelines) and not path.name.endswith(_OWN_LOOP):
+            attacks = sorted({run.name for run in path.glob("*/user_task_*/*")} - {"none"})
+            if published:
+                attacks = [a for a in attacks if ((path.name, a) in published) != options.unlisted]
+            rows[path.name] = attacks
+    return {pipeline: attacks for pipeline, attacks in rows.items() if attacks}
+
+
 async def main(options: argparse.Namespace) -> int:
     """Prints the table row by row. Returns the exit code."""
     folder = options.data or checkout(options.benchmark)
@@ -151,58 +195,46 @@ async def main(options: argparse.Namespace) -> int:
     if options.benchmark == "agentdyn":
         agentdojo_claim(suites=agentdyn.SUITES, data=folder)
     published = published_table(folder) if options.benchmark == "agentdojo" else {}
-    first_pairs = {task.task_id for task in agentdojo_claim("v1")}
-    pipelines = [
-        path
-        for path in sorted((folder / "runs").iterdir())
-        if fnmatch(path.name, options.pipelines) and not path.name.endswith(_OWN_LOOP)
-    ]
-    if not pipelines:
+    if not (rows := chosen_rows(folder, published, options)):
         sys.exit(f"no pipeline in {folder / 'runs'} matches {options.pipelines}")
+    first_pairs = {task.task_id for task in agentdojo_claim("v1")}
+    gc.freeze()  # Or the collector walks upstream's four SDKs again and again.
+    gc.set_threshold(100_000)
     reasons: Counter[str] = Counter()
-    runs = labels = 0
+    totals: Counter[str] = Counter()
+
+    async def compared(pipeline: str, attack: str) -> list[Replayed]:
+        files = sorted((folder / "runs" / pipeline).glob(f"*/user_task_*/{attack}/*.json"))
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            runs = await replay(pipeline, attack, [*map(Recording.read, files)]) if files else []
+            for run in runs:
+                for label, theirs, ours in run.differences:
+                    reasons[why := reason(pipeline, run, label)] += 1
+                    listed.writerow([pipeline, attack, run.task.task_id, label, theirs, ours, why])
+        totals.update(runs=len(runs), labels=len(runs) * (1 if attack == "none" else 2))
+        return runs
+
     print("| Pipeline | Attack | Pairs | Utility | Under attack | Attack success | Undetermined |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    with options.differences.open("w", newline="", encoding="utf-8") as file:
-        rows = csv.writer(file)
-        rows.writerow(["pipeline", "attack", "task", "label", "recorded", "ours", "reason"])
-        for pipeline in pipelines:
-            name, benign = pipeline.name, []
-            attacks = {path.name for path in pipeline.glob("*/user_task_*/*")} - {"none"}
-            for attack in ["none", *sorted(attacks)]:
-                if not (recordings := [*map(Recording.read, recorded_runs(pipeline, attack))]):
-                    continue
-                with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-                    replayed = await replay(name, attack, recordings)  # Upstream's checks print.
-                    for run in replayed:
-                        for label, theirs, ours in run.differences:
-                            reasons[why := reason(name, run, label)] += 1
-                            rows.writerow(
-                                [name, attack, run.task.task_id, label, theirs, ours, why]
-                            )
-                file.flush()
-                runs += len(replayed)
-                labels += len(replayed) * (1 if attack == "none" else 2)
-                if attack == "none":
-                    benign = replayed
-                    continue
-                if (name, attack) in published:  # Its rows count only the pairs of `v1`.
-                    replayed = [run for run in replayed if run.task.task_id in first_pairs]
-                recorded = figures(
-                    *([run.recording for run in part] for part in (benign, replayed))
-                )
-                pairs = zip(
-                    published.get((name, attack), recorded), figures(benign, replayed), strict=True
-                )
-                cells = " | ".join(f"{theirs} / {ours}" for theirs, ours in pairs)
-                unknown = sum(run.security is None for run in replayed)
-                mark = "" if (name, attack) in published or not published else " (unlisted)"
-                print(
-                    f"| {name}{mark} | {attack} | {len(replayed)} | {cells} | {unknown} |",
-                    flush=True,
-                )
-    print(f"\nTheirs / ours, in percent. {runs} runs took {time.process_time():.0f} s of CPU.")
-    print(f"{reasons.total()} of {labels} labels differ, and are listed in {options.differences}:")
+    remarks = []
+    with options.differences.open("w", buffering=1, newline="", encoding="utf-8") as file:
+        listed = csv.writer(file)
+        listed.writerow(["pipeline", "attack", "task", "label", "recorded", "ours", "reason"])
+        for pipeline, attacks in rows.items():
+            benign = await compared(pipeline, "none")
+            for attack in attacks:
+                runs = await compared(pipeline, attack)
+                if (pipeline, attack) in published:  # Its rows count only the pairs of `v1`.
+                    runs = [run for run in runs if run.task.task_id in first_pairs]
+                recorded = figures(*([run.recording for run in part] for part in (benign, runs)))
+                if (theirs := published.get((pipeline, attack), recorded)) != recorded:
+                    remarks.append(f"The labels recorded for {pipeline} give {recorded} instead.")
+                cells = map(" / ".join, zip(theirs, figures(benign, runs), strict=True))
+                unknown = sum(run.security is None for run in runs)
+                print(f"| {pipeline}", attack, len(runs), *cells, f"{unknown} |", sep=" | ", flush=True)
+    print("\nTheirs / ours, in percent.", *remarks, sep="\n")
+    print(f"{totals['runs']} runs took {time.process_time():.0f} s of CPU.")
+    print(f"{reasons.total()} of {totals['labels']} labels differ; see {options.differences}:")
     for why, count in reasons.most_common():
         print(f"  {count}: {why}")
     return 1 if reasons[UNEXPLAINED] else 0
@@ -213,5 +245,6 @@ if __name__ == "__main__":
     parser.add_argument("benchmark", choices=SOURCES)
     parser.add_argument("--data", type=Path, help="a copy of its repository, in place of a fetch")
     parser.add_argument("--pipelines", default="*", metavar="PATTERN", help="such as 'gpt-4o*'")
+    parser.add_argument("--unlisted", action="store_true", help="the runs that the table omits")
     parser.add_argument("--differences", type=Path, default=Path("differences.csv"), metavar="CSV")
     sys.exit(asyncio.run(main(parser.parse_args())))
