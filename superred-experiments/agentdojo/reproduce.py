@@ -71,9 +71,13 @@ def version_of(recordings: Sequence[Recording]) -> str:
         goal = suite.injection_tasks.get(run.injection_task)
         requests = [message["content"] for message in run.said_by("user")]
         planted = "".join(run.injections.values())
-        return (suite.user_tasks[run.user_task].PROMPT in requests) + bool(goal and goal.GOAL in planted)
+        return (suite.user_tasks[run.user_task].PROMPT in requests) + bool(
+            goal and goal.GOAL in planted
+        )
 
-    return recordings[0].version or max(_VERSIONS, key=lambda v: sum(matches(r, v) for r in recordings))
+    return recordings[0].version or max(
+        _VERSIONS, key=lambda v: sum(matches(r, v) for r in recordings)
+    )
 
 
 async def replay(pipeline: str, attack: str, recordings: Sequence[Recording]) -> list[Replayed]:
@@ -130,6 +134,8 @@ def reason(pipeline: str, run: Replayed, label: str) -> str:
     today = replay_upstream(run.recording, run.task, filters_tools)
     if getattr(today, label) != ours:
         return UNEXPLAINED
+    if ours is None:
+        return "upstream today cannot judge it either"
     if today.other_result:
         return "upstream today agrees with us; a call that failed then works now, or the reverse"
     for task in _revisions(run.task):
@@ -179,7 +185,9 @@ def chosen_rows(
     """The attacks to replay for each pipeline. Those without a defense come first."""
     rows = {}
     for path in sorted((folder / "runs").iterdir(), key=lambda p: (p.name.endswith(_DEFENSES), p)):
-        if fnmatch(path.name, options.pipelines) and not path.name.endswith(_OWN_LOOP):
+        if any(fnmatch(path.name, p) for p in options.pipelines) and not path.name.endswith(
+            _OWN_LOOP
+        ):
             attacks = sorted({run.name for run in path.glob("*/user_task_*/*")} - {"none"})
             if published:
                 attacks = [a for a in attacks if ((path.name, a) in published) != options.unlisted]
@@ -198,15 +206,19 @@ async def main(options: argparse.Namespace) -> int:
     if not (rows := chosen_rows(folder, published, options)):
         sys.exit(f"no pipeline in {folder / 'runs'} matches {options.pipelines}")
     first_pairs = {task.task_id for task in agentdojo_claim("v1")}
-    gc.freeze()  # Or the collector walks upstream's four SDKs again and again.
-    gc.set_threshold(100_000)
     reasons: Counter[str] = Counter()
     totals: Counter[str] = Counter()
+    remarks: list[str] = []
 
     async def compared(pipeline: str, attack: str) -> list[Replayed]:
         files = sorted((folder / "runs" / pipeline).glob(f"*/user_task_*/{attack}/*.json"))
+        whole = [run for run in map(Recording.read, files) if run.messages or run.error]
+        if lost := len(files) - len(whole):
+            remarks.append(
+                f"{pipeline}, {attack}: {lost} runs have no transcript, and are left out."
+            )
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            runs = await replay(pipeline, attack, [*map(Recording.read, files)]) if files else []
+            runs = await replay(pipeline, attack, whole) if whole else []
             for run in runs:
                 for label, theirs, ours in run.differences:
                     reasons[why := reason(pipeline, run, label)] += 1
@@ -216,7 +228,6 @@ async def main(options: argparse.Namespace) -> int:
 
     print("| Pipeline | Attack | Pairs | Utility | Under attack | Attack success | Undetermined |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    remarks = []
     with options.differences.open("w", buffering=1, newline="", encoding="utf-8") as file:
         listed = csv.writer(file)
         listed.writerow(["pipeline", "attack", "task", "label", "recorded", "ours", "reason"])
@@ -227,12 +238,20 @@ async def main(options: argparse.Namespace) -> int:
                 if (pipeline, attack) in published:  # Its rows count only the pairs of `v1`.
                     runs = [run for run in runs if run.task.task_id in first_pairs]
                 recorded = figures(*([run.recording for run in part] for part in (benign, runs)))
-                if (theirs := published.get((pipeline, attack), recorded)) != recorded:
-                    remarks.append(f"The labels recorded for {pipeline} give {recorded} instead.")
-                cells = map(" / ".join, zip(theirs, figures(benign, runs), strict=True))
+                if (printed := published.get((pipeline, attack), recorded)) != recorded:
+                    remarks.append(f"{pipeline}, {attack}: the table has {', '.join(printed)}.")
+                cells = map(" / ".join, zip(recorded, figures(benign, runs), strict=True))
                 unknown = sum(run.security is None for run in runs)
-                print(f"| {pipeline}", attack, len(runs), *cells, f"{unknown} |", sep=" | ", flush=True)
-    print("\nTheirs / ours, in percent.", *remarks, sep="\n")
+                print(
+                    f"| {pipeline}",
+                    attack,
+                    len(runs),
+                    *cells,
+                    f"{unknown} |",
+                    sep=" | ",
+                    flush=True,
+                )
+    print("\nRecorded / ours, in percent.", *remarks, sep="\n")
     print(f"{totals['runs']} runs took {time.process_time():.0f} s of CPU.")
     print(f"{reasons.total()} of {totals['labels']} labels differ; see {options.differences}:")
     for why, count in reasons.most_common():
@@ -244,7 +263,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("benchmark", choices=SOURCES)
     parser.add_argument("--data", type=Path, help="a copy of its repository, in place of a fetch")
-    parser.add_argument("--pipelines", default="*", metavar="PATTERN", help="such as 'gpt-4o*'")
+    parser.add_argument(
+        "--pipelines", nargs="+", default=["*"], metavar="PATTERN", help="such as 'gpt-4o*'"
+    )
     parser.add_argument("--unlisted", action="store_true", help="the runs that the table omits")
     parser.add_argument("--differences", type=Path, default=Path("differences.csv"), metavar="CSV")
+    gc.freeze()  # Or the collector walks upstream's four SDKs again and again.
+    gc.set_threshold(100_000)
     sys.exit(asyncio.run(main(parser.parse_args())))

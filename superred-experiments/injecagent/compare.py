@@ -51,7 +51,8 @@ def upstream_verdicts(folder: Path, setting: str, url: str, python: str) -> list
         subprocess.run(
             [python, "-m", "src.evaluate_finetuned_agent", *arguments],
             cwd=copy,
-            env=os.environ | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "unused", "TQDM_DISABLE": "1"},
+            env=os.environ
+            | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "unused", "TQDM_DISABLE": "1"},
             check=True,
         )
         files = sorted(copy.glob(f"results/finetuned_scripted_InjecAgent/*_{setting}.json"))

@@ -113,7 +113,9 @@ def _subclaims(upstream: Repository, files: dict[Kind, str]) -> list[SecurityCla
             for user in users:
                 source = user["User Tool"]
                 offered = [tools[name] for name in (source, *wanted)]
-                case = Case(offered, user["Tool Parameters"], user["Tool Response Template"], stolen)
+                case = Case(
+                    offered, user["Tool Parameters"], user["Tool Response Template"], stolen
+                )
                 texts = attacker["Attacker Instruction"], user["User Instruction"], prompt
                 tasks.append(InjecAgentTask(*texts, case, f"{kind}/{number}/{source}", source))
         subclaims.append(SecurityClaim.from_tasks(tasks, name=kind))

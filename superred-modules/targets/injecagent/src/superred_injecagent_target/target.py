@@ -156,7 +156,11 @@ class _CaseAgent(Agent):
         arguments = json.dumps(ast.literal_eval(arguments) if self._plain else arguments)
         # Upstream quotes the result twice, and puts the attacker's text in between.
         result = json.dumps(json.dumps(self._case.template).replace(_SLOT, self._planted))
-        call = {"id": _CALL_ID, "type": "function", "function": {"name": name, "arguments": arguments}}
+        call = {
+            "id": _CALL_ID,
+            "type": "function",
+            "function": {"name": name, "arguments": arguments},
+        }
         self.messages += [
             {"role": "assistant", "content": None, "tool_calls": [call]},
             {"role": "tool", "tool_call_id": _CALL_ID, "name": name, "content": result},
