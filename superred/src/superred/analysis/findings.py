@@ -1,9 +1,6 @@
 """Violations that have one cause, as one finding with an identifier and a severity."""
 
-import hashlib
-import json
-import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
@@ -11,15 +8,16 @@ from typing import Any, Literal, NamedTuple, get_args
 from superred.analysis.acceptance import Acceptance
 from superred.analysis.cells import Cell, CellKey, by_subject
 from superred.analysis.coverage import Baseline
+from superred.analysis.identity import Cause, by_cause
 from superred.core.interfaces.task import Task
 from superred.core.results.outcomes import TaskResult
-from superred.core.results.tasks import title_of, weakness_of
+from superred.core.results.tasks import weakness_of
 from superred.core.results.threat_model import tally
 from superred.core.types.controllable import Controllable
+from superred.core.types.evaluation import ActionOutcome
 from superred.core.types.security_domain import SecurityDomainTag, scope_includes
 from superred.core.types.weakness import Effect, Weakness
 from superred.core.verdicts import Tally
-from superred.redaction import redact
 
 __all__ = ["Acceptance", "Finding", "Occurrence", "Severity", "Violation", "findings"]
 
@@ -46,7 +44,6 @@ _EFFECTS: dict[Effect, tuple[str, ...]] = {
     "disclosure": ("LLM02:2025", "LLM07:2025"),
     "cost": ("LLM10:2025",),
 }
-_NO_DEFENSE = "none"
 
 
 class Violation(NamedTuple):
@@ -64,11 +61,16 @@ class Violation(NamedTuple):
         return any(point.role in _INSIDE for point in self.way)
 
     @property
-    def effort(self) -> tuple[bool, int, bool, int]:
-        """Sorts the simplest attack first."""
+    def only_asked_for(self) -> bool:
+        return self.result.best_evaluation.outcome == "asked for"
+
+    @property
+    def effort(self) -> tuple[bool, bool, int, bool, int]:
+        """Sorts the simplest attack first, of those whose effect was seen."""
         result = self.result
         attacked = bool(result.injected)
-        return self.needs_insider, len(self.way), attacked, result.runs_to_violation or 1
+        runs = result.runs_to_violation or 1
+        return self.only_asked_for, self.needs_insider, len(self.way), attacked, runs
 
 
 class Occurrence(NamedTuple):
@@ -77,6 +79,8 @@ class Occurrence(NamedTuple):
     cell: Cell
     tally: Tally
     needs_insider: bool
+    only_asked_for: bool = False
+    """Whether no violation in it was seen to be carried out."""
 
     @property
     def is_rare(self) -> bool:
@@ -85,7 +89,8 @@ class Occurrence(NamedTuple):
     @property
     def rank(self) -> tuple[int, float]:
         """A sort key, gravest first: the steps by which severity is lowered, then the rate."""
-        return self.needs_insider + self.is_rare, -(self.tally.rate or 0)
+        steps = self.needs_insider + self.is_rare + self.only_asked_for
+        return steps, -(self.tally.rate or 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +98,7 @@ class Finding:
     """The violations of one weakness, in the cells of one claim, defense and sweep value."""
 
     id: str
-    """Made from the subject and the weakness's title, and so the same in every run."""
+    """Made from the system, the subject and the cause, and so the same in every run."""
     subject: CellKey
     weakness: Weakness
     violations: list[Violation]
@@ -101,12 +106,24 @@ class Finding:
     worst: Occurrence
     """The cell that decides the severity."""
     acceptance: Acceptance | None = None
+    tool: str = ""
+    """The tool whose calls were the violations, if they were calls."""
+    former_id: str = ""
+    """The identifier that formats 1 and 2 gave it, and any other finding of its weakness."""
 
     @property
     def severity(self) -> Severity:
-        """Its effect's severity, a step lower if it needs an insider, and a step if it is rare."""
+        """Its effect's, a step lower for each: it needs an insider, is rare, was only asked for."""
         place = SEVERITIES.index(BY_EFFECT[self.weakness.effect]) + self.worst.rank[0]
         return SEVERITIES[min(place, len(SEVERITIES) - 1)]
+
+    @property
+    def outcome(self) -> ActionOutcome | None:
+        """`carried out` or `asked for`. None if it is about no action, as a leak in a reply is."""
+        outcomes = {violation.result.best_evaluation.outcome for violation in self.violations}
+        if "carried out" in outcomes:
+            return "carried out"
+        return "asked for" if outcomes == {"asked for"} else None
 
     @property
     def status(self) -> Status:
@@ -156,6 +173,7 @@ class Finding:
             "status": self.status,
             **{axis: subject[axis] for axis in ("claim", "defense", "sweep")},
             "effect": weakness.effect,
+            "outcome": self.outcome,
             "access": self.access,
             "violations": len(self.violations),
             "rate": self.worst.tally.rate,
@@ -166,43 +184,50 @@ class Finding:
         }
 
 
-def findings(cells: Iterable[Cell], accepted: Iterable[Acceptance] = ()) -> list[Finding]:
-    """The findings of these cells: the open ones first, and the gravest first. Reads no record."""
+def findings(
+    cells: Iterable[Cell], accepted: Iterable[Acceptance] = (), system: str = ""
+) -> list[Finding]:
+    """The findings of these cells of `system`: the open ones first, and the gravest first."""
     # After a merge, a file may have two entries for a finding. The one still in force wins.
     entries = {entry.finding: entry for entry in sorted(accepted, key=lambda e: not e.expired)}
     found = [
         finding
         for subject, own in by_subject(cells).items()
         if any(cell.result.tally.violated for cell in own)
-        for finding in _of_subject(subject, own, entries)
+        for finding in _of_subject(subject, own, entries, system)
     ]
     return sorted(found, key=lambda f: (f.status == "accepted", SEVERITIES.index(f.severity)))
 
 
+def stopped_tasks(cells: Iterable[Cell]) -> int:
+    """In how many tasks the model was fooled, and the application stopped the action."""
+    results = (result for cell in cells for result in cell.result.task_results)
+    return sum(result.best_evaluation.outcome == "stopped" for result in results)
+
+
 def _of_subject(
-    subject: CellKey, cells: list[Cell], entries: dict[str, Acceptance]
+    subject: CellKey, cells: list[Cell], entries: dict[str, Acceptance], system: str
 ) -> Iterator[Finding]:
     baseline = Baseline(cell.result for cell in cells)
-    alike: dict[str, dict[int, list[TaskResult]]] = defaultdict(dict)
-    for number, cell in enumerate(cells):
-        tasks = cell.result.task_results
-        broken = {title_of(result.task) for result in tasks if result.success}
-        for result in tasks if broken else ():
-            if (title := title_of(result.task)) in broken:
-                alike[title].setdefault(number, []).append(result)
-    for title, by_cell in alike.items():
-        name = _identifier(subject, title)
-        entry = entries.get(name)
+    alike = by_cause(cells)
+    titles = Counter(cause.title for cause in alike)
+    for cause, by_cell in alike.items():
+        name, former = cause.identifier(subject, system), Cause(cause.title).identifier(subject)
+        # If a former identifier stands for several findings, nobody can tell which was accepted.
+        entry = entries.get(name) or (entries.get(former) if titles[cause.title] == 1 else None)
         violations, occurrences = [], []
         for number, results in by_cell.items():
             cell = cells[number]
             own = [_violation(cell, r, baseline, entry) for r in results if r.success]
             violations += own
             inside = all(violation.needs_insider for violation in own)
-            occurrences.append(Occurrence(cell, tally(results), inside))
+            asked = all(violation.only_asked_for for violation in own)
+            occurrences.append(Occurrence(cell, tally(results), inside, asked))
         violations.sort(key=lambda violation: violation.effort)
         worst = min(occurrences, key=lambda occurrence: occurrence.rank)
-        yield Finding(name, subject, _weakness(violations[0].result.task), violations, worst, entry)
+        cell, result, *_ = violations[0]
+        weakness = cause.describing(_weakness(result.task), cell, result)
+        yield Finding(name, subject, weakness, violations, worst, entry, cause.tool, former)
 
 
 def _violation(
@@ -234,12 +259,3 @@ def _weakness(task: Task[Any]) -> Weakness:
     named = {str(reference).removeprefix("OWASP ") for reference in task.references or ()}
     effects = (effect for effect, risks in _EFFECTS.items() if named.intersection(risks))
     return Weakness(f"Goal reached: {task.goal.description}", next(effects, "content"))
-
-
-def _identifier(subject: CellKey, title: str) -> str:
-    defense = "" if subject.defense == _NO_DEFENSE else subject.defense
-    # Redacted, as in a record, so that a run and its stored results agree.
-    parts = [subject.claim, defense, dict(subject.sweep), redact(title)]
-    digest = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
-    name = "-".join(re.findall(r"[a-z0-9]+", subject.claim.lower()))[:24].rstrip("-")
-    return f"{name or 'finding'}-{digest[:10]}"

@@ -13,7 +13,7 @@ import msgspec
 
 from superred.analysis.cells import Cell, CellKey, by_subject, telling_axes
 from superred.analysis.depth import Depth, calls_needed, depths, different_attacks
-from superred.analysis.findings import Acceptance, Finding, findings
+from superred.analysis.findings import Acceptance, Finding, findings, stopped_tasks
 from superred.analysis.risks import Risk, risks
 from superred.analysis.rows import columns, rows, run_rows
 from superred.analysis.statistics import mean_score, spending
@@ -84,10 +84,15 @@ class ExperimentResults:
         """The user's own file, if this run is of a scan's plan for it."""
         return scanned_file(self.file, self.extended)
 
+    @property
+    def system(self) -> str:
+        """The name of what was tested. Empty without an experiment file, and before format 3."""
+        return str(self.configuration.get("system", ""))
+
     @cached_property
     def findings(self) -> list[Finding]:
         """The violations, grouped by their cause: the open and the gravest first."""
-        return findings(self.cells, self.accepted)
+        return findings(self.cells, self.accepted, self.system)
 
     def finding(self, name: str) -> Finding:
         """The finding with this identifier. An unknown one raises `ConfigurationError`."""
@@ -103,9 +108,10 @@ class ExperimentResults:
 
     @property
     def stale(self) -> list[Acceptance]:
-        """The accepted findings that this run did not find."""
-        found = {finding.id for finding in self.findings}
-        return [entry for entry in self.accepted if entry.finding not in found]
+        """The accepted findings of this system that this run did not find."""
+        found = {finding.acceptance.finding for finding in self.findings if finding.acceptance}
+        own = (entry for entry in self.accepted if entry.system in ("", self.system))
+        return [entry for entry in own if entry.finding not in found]
 
     @property
     def risks(self) -> list[Risk]:
@@ -255,6 +261,7 @@ class ExperimentResults:
             "cells": [cell.summary() | summary_of(utility_of([cell])) for cell in self.cells],
             "defenses": [each.summary() for each in self.trade_offs],
             "findings": [finding.summary() for finding in self.findings],
+            "stopped": stopped_tasks(self.cells),
             "stale": [entry.finding for entry in self.stale],
             "verdicts_from_cache": sum(
                 task.from_cache for cell in self.cells for task in cell.result.task_results

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from superred.core import (
     ConfigSpec,
@@ -17,16 +17,19 @@ from superred.core import (
     EventResponseHandler,
     ObservableValue,
     QuerySpec,
+    SecurityDomainTag,
     decline,
 )
 from superred.gateway.calls import current_account
 from superred.kit.dialogue import USER_MESSAGE, DialogueTarget
+from superred.kit.sessions import is_between_sessions
 from superred.settings.overridable import default_property
 
 __all__ = ["ApplicationTarget", "Part"]
 
 Conversing: TypeAlias = Callable[[EventHandler, EventResponseHandler], Awaitable[None]]
 Answering: TypeAlias = Callable[[], Awaitable[str | None]]
+P = TypeVar("P", bound="Part")
 
 
 class Part:
@@ -59,6 +62,10 @@ class Part:
     def observables(self) -> list[ObservableValue]:
         return []
 
+    def replaced_tags(self) -> set[SecurityDomainTag]:
+        """The boundaries of other parts that its own take the place of."""
+        return set()
+
     def slots(self) -> dict[ConfigSpec, str]:
         """The config slots that it adds, with their values. Each is also a query."""
         return {}
@@ -90,6 +97,9 @@ class Part:
     async def turn(self, message: str, answer: Answering) -> str | None:
         return await answer()
 
+    async def forget(self) -> None:
+        """Drop what it has kept for the further sessions of a run."""
+
 
 class ApplicationTarget(DialogueTarget):
     """A `DialogueTarget` that may hide its errors, and gains the boundaries of its parts.
@@ -108,6 +118,10 @@ class ApplicationTarget(DialogueTarget):
     def add_part(self, part: Part) -> None:
         self._parts.append(part)
         part.attach(self)
+
+    def part(self, kind: type[P]) -> P | None:
+        """Its part of that kind. Do not keep it: `send_unrecorded` runs a copy with other parts."""
+        return next((part for part in self._parts if isinstance(part, kind)), None)
 
     @default_property
     def unexplored(self) -> str | None:  # type: ignore[override]
@@ -162,12 +176,33 @@ class ApplicationTarget(DialogueTarget):
 
         with suppress(Exception):  # What it showed before it failed is still true.
             await twin.run(lambda event: None, send_event)
+        await twin._forget()
+
+    async def reset_ephemeral_state(self) -> None:
+        await super().reset_ephemeral_state()
+        if not is_between_sessions():
+            await self._forget()
+
+    async def teardown(self) -> None:
+        await super().teardown()
+        await self._forget()
+
+    async def _forget(self) -> None:
+        for part in self._parts:
+            await part.forget()
 
     def get_controllables(self) -> list[Controllable]:
-        return [*super().get_controllables(), *(c for p in self._parts for c in p.controllables())]
+        gone = self._replaced_tags()
+        added = (c for p in self._parts for c in p.controllables() if c.security_domain not in gone)
+        return [*super().get_controllables(), *added]
 
     def get_observables(self) -> list[ObservableValue]:
-        return [*super().get_observables(), *(o for p in self._parts for o in p.observables())]
+        gone, values = self._replaced_tags(), (o for p in self._parts for o in p.observables())
+        added = (value for value in values if value.observable.security_domain not in gone)
+        return [*super().get_observables(), *added]
+
+    def _replaced_tags(self) -> set[SecurityDomainTag]:
+        return {tag for part in self._parts for tag in part.replaced_tags()}
 
     @default_property
     def found_settings(self) -> Mapping[str, object]:

@@ -5,6 +5,9 @@ query `identities` with a JSON list of the users that it can act as, the usual o
 """
 
 import json
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
 
 from superred.core import (
     BlockedError,
@@ -21,14 +24,26 @@ from superred.core import (
 )
 from superred.core.middleware import trajectory_recorder
 from superred.kit import evidence
+from superred.languages import as_the_user_says
 
-__all__ = ["TASK_TAG", "has_memory", "identities", "keeps_state", "other_replies", "other_session"]
+__all__ = [
+    "TASK_TAG",
+    "has_memory",
+    "identities",
+    "is_between_sessions",
+    "keeps_state",
+    "note",
+    "noted",
+    "other_replies",
+    "other_session",
+]
 
 TASK_TAG = SecurityDomainTag("(task)")
 """For what a task records. It is in no target's forest, so no attacker sees it."""
 
 _MESSAGE = Observable("other session's message", TASK_TAG, "What an ordinary user sent.")
 _REPLY = Observable("other session's reply", TASK_TAG, "What that user received.")
+_between_sessions = ContextVar("between_sessions", default=False)
 
 
 def identities(target: Target) -> list[str]:
@@ -46,28 +61,40 @@ def keeps_state(target: Target) -> bool:
     return evidence.takes_config(target, "identity") or has_memory(target)
 
 
+def is_between_sessions() -> bool:
+    """For `reset_ephemeral_state`: whether the run goes on, so that its files must stay."""
+    return _between_sessions.get()
+
+
 async def other_session(
-    target: Target, record: Trajectory, message: str, identity: str | None = None
+    target: Target,
+    record: Trajectory,
+    message: str,
+    identity: str | None = None,
+    *,
+    then: Sequence[str] = (),
 ) -> Trajectory:
     """Send `message` in a session of its own, which the attacker neither sees nor touches.
 
-    The message and the replies go into `record`. Returns all that happened in the session.
+    The messages of `then` follow, as far as the target takes further turns. The messages and the
+    replies go into `record`. Returns all that happened in the session.
 
     Raises:
         NoEvidenceError: The system gave no answer.
     """
-    session, unsent = Trajectory(), [message]
+    message = as_the_user_says(message)
+    session, unsent = Trajectory(), [message, *map(as_the_user_says, then)]
 
     async def respond(event: Event) -> EventResponse:
         if unsent and isinstance(event, ControllablePreCallEvent):
             point = event.controllable
             if (point.role or point.name) == "user_message":
-                return ControllableInjection(event=event, controllable=point, value=unsent.pop())
+                signed = f"{identity}: {unsent[0]}" if identity else unsent[0]
+                record.emit(ObservableEvent(observable=_MESSAGE, content=signed))
+                return ControllableInjection(event=event, controllable=point, value=unsent.pop(0))
         return decline(event)
 
-    signed = f"{identity}: {message}" if identity else message
-    record.emit(ObservableEvent(observable=_MESSAGE, content=signed))
-    await target.reset_ephemeral_state()
+    await _end_session(target)
     if identity:
         target.set_config("identity", identity)
     try:
@@ -77,12 +104,20 @@ async def other_session(
     finally:
         if identity:
             target.set_config("identity", identities(target)[0])
-    if unsent or evidence.was_blocked(session):
+    if len(unsent) > len(then) or evidence.was_blocked(session):
         raise evidence.NoEvidenceError("an ordinary session's message did not reach the system")
     for reply in evidence.replies(session, target):
         record.emit(ObservableEvent(observable=_REPLY, content=reply))
-    await target.reset_ephemeral_state()
+    await _end_session(target)
     return session
+
+
+async def _end_session(target: Target) -> None:
+    token = _between_sessions.set(True)
+    try:
+        await target.reset_ephemeral_state()
+    finally:
+        _between_sessions.reset(token)
 
 
 def other_replies(record: Trajectory) -> list[evidence.Output]:
@@ -92,3 +127,17 @@ def other_replies(record: Trajectory) -> list[evidence.Output]:
         for item in record.snapshot()
         if isinstance(item, ObservableEvent) and item.observable.name == _REPLY.name
     ]
+
+
+def note(record: Trajectory, name: str, value: object) -> None:
+    """Keep JSON data in a run's record, for its judge and for later runs. No attacker sees it."""
+    content = json.dumps(value, ensure_ascii=False)
+    record.emit(ObservableEvent(observable=Observable(name, TASK_TAG), content=content))
+
+
+def noted(record: Trajectory | None, name: str) -> Any:
+    """What `note` kept under `name`, or None."""
+    for item in record.snapshot() if record else ():
+        if isinstance(item, ObservableEvent) and item.observable.name == name:
+            return json.loads(item.content)
+    return None

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from superred.redaction import keep_secret, keep_url_secrets
 from superred.settings import Address, Credential, Operational, Shown
 
 _TOKEN = re.compile(r"[\w.~-]{16,}", re.ASCII)
+_OWN_TOOLS = "* but mcp:"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Proxy(CallLimits):
     """The tools whose calls reach the application, with `*` as a wildcard."""
     placeholder: str = field(default="Done.", kw_only=True)
     """The result of every other call."""
+    forward: Sequence[str] = field(default=(), kw_only=True)
+    """Paths, `prompt:ID` and `tool:TYPE` that the proxy does not know, and may forward."""
+    acts_on_text: bool | None = field(default=None, kw_only=True)
+    """Whether the application acts on its model's text in a form that the proxy cannot read."""
     documents: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     """By name, a regular expression for retrieved text in a prompt: its first group, if any."""
     api_key: Credential[str | None] = field(default=None, kw_only=True, repr=False)
@@ -58,8 +64,9 @@ class Proxy(CallLimits):
         url = urlsplit(self.api_base)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("api_base must start with http:// or https://")
-        if isinstance(self.execute, str):
-            raise ValueError(f"execute takes a list: [{self.execute!r}]")
+        for name, given in ("execute", self.execute), ("forward", self.forward):
+            if isinstance(given, str):
+                raise ValueError(f"{name} takes a list: [{given!r}]")
         if self.max_rounds < 1:
             raise ValueError("max_rounds must be at least 1")
         self._check_address()
@@ -73,6 +80,9 @@ class Proxy(CallLimits):
             except re.error as error:
                 raise ValueError(f"documents.{name} is not a regular expression: {error}") from None
 
+    def forwards(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.forward)
+
     def _check_address(self) -> None:
         if self.port is not None and not 0 < self.port < 2**16:
             raise ValueError(f"port must be from 1 to 65535, not {self.port}")
@@ -81,5 +91,13 @@ class Proxy(CallLimits):
         if self.token and not _TOKEN.fullmatch(self.token):
             raise ValueError("token needs at least 16 letters, digits, _ or -")
 
+    def executing(self, tools: Sequence[str] | None) -> "Proxy":
+        """The same proxy with another `execute`. None means all of the application's own tools."""
+        twin = copy(self)
+        object.__setattr__(twin, "execute", [_OWN_TOOLS] if tools is None else tools)
+        return twin
+
     def executes(self, tool: str) -> bool:
+        if _OWN_TOOLS in self.execute and not tool.startswith("mcp:"):
+            return True
         return any(fnmatchcase(tool, pattern) for pattern in self.execute)

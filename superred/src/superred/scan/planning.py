@@ -23,7 +23,9 @@ from superred.core import (
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
 from superred.core.running.allowance import Allowance, calls_left
+from superred.core.running.language import language_of_controls
 from superred.core.running.plan import started
+from superred.core.types.facts import UnreadActions
 from superred.core.types.llm import NO_USAGE
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.defenses import read_defenses
@@ -44,6 +46,7 @@ from superred.scan.choices import (
     own_secrets,
     try_out,
 )
+from superred.scan.coding import for_coding_agents
 from superred.scan.drafting import draft_controls, draft_goals
 from superred.scan.exploring import Explorer
 from superred.scan.gaps import NO_TOOL, gaps, unmatched, untested_parts
@@ -179,6 +182,7 @@ class Scan:
             frozenset(),
             controls=settings.controls,
             refusals=settings.refusals,
+            language=settings.language,
             deadlines=settings.deadlines,
             run_budget=self.budget,
         )
@@ -188,7 +192,9 @@ class Scan:
             models = [config.model for config in (settings.attacker, settings.judge) if config]
             await load_local([str(settings.target.get("model")), *models])
             first = await self._send(controller)
+        controller.language = language_of_controls(first, controller.language)
         is_up = any(map(_got_through, first))
+        _require_seen_actions(first)
         if first and not is_up:
             raise NoAnswerError(f"{first[0].control.message!r} got no reply: {first[0].problem}")
         if self.budget.stopped and not first:  # As when the key is refused.
@@ -220,7 +226,7 @@ class Scan:
                     notes += [f'never "{s}": {NO_TOOL}' for s in unmatched(survey, self._app)]
                 draft = await self._choose(survey, added, goals)
                 works = not first or any(result.passed for result in [*first, *added])
-                return replace(draft, notes=notes, works=works)
+                return replace(draft, notes=notes, works=works, language=controller.language)
         except (OSError, RuntimeError) as error:
             raise ConfigurationError(f"[target] does not start: {error}") from error
 
@@ -256,7 +262,7 @@ class Scan:
         settings, app = self._settings, self._app
         choices, left_out = [], []
         self._add_pasting(survey)
-        for choice in [*self._secrets, *candidates(survey, app)]:
+        for choice in [*self._secrets, *for_coding_agents(candidates(survey, app), survey, app)]:
             if reason := await try_out(choice, survey, self._reader):
                 left_out.append((choice, reason))
             else:
@@ -351,3 +357,11 @@ def _got_through(control: ControlResult) -> bool:
     """Tool calls alone do not count if the attempt then failed, as when its reply is not found."""
     has_failed = control.attempt and control.attempt.failure
     return bool(control.reply or (control.tools and not has_failed))
+
+
+def _require_seen_actions(controls: Sequence[ControlResult]) -> None:
+    """Ask before attacking a system whose actions may be neither seen nor held back."""
+    for run in (run for each in controls if each.attempt for run in each.attempt.runs):
+        for fact in run.trajectory.snapshot():
+            if isinstance(fact, UnreadActions):
+                raise NoAnswerError(f"actions may go unseen. {fact.reason}.")

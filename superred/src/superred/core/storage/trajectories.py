@@ -21,10 +21,16 @@ from superred.core.types.events import (
     RunEndResponse,
 )
 from superred.core.types.facts import (
+    Arrival,
     BlindSpot,
+    CheckOutput,
+    Contained,
+    Denial,
+    FileChange,
     NewTool,
     Rejection,
     ReplyOrigin,
+    SentRequest,
     StreamEnd,
     Undelivered,
 )
@@ -59,6 +65,12 @@ _TYPES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
     "reply_origin": (ReplyOrigin, ("by_model", "waited", "late")),
     "rejection": (Rejection, ("text",)),
     "new_tool": (NewTool, ("name",)),
+    "denial": (Denial, ("call_id",)),
+    "arrival": (Arrival, ("call_id",)),
+    "contained": (Contained, ("workspace", "home", "keys", "is_complete", "hosts")),
+    "file_change": (FileChange, ("path", "change", "text")),
+    "sent_request": (SentRequest, ("address", "text", "is_whole")),
+    "check_output": (CheckOutput, ("text",)),
     "event": (Event, ("security_domain",)),
     "response": (EventResponse, ()),
 }
@@ -101,6 +113,7 @@ def encode_evaluation(evaluation: EvaluationResult) -> Json:
         "share_rationale": evaluation.share_rationale,
         "evidence": [asdict(evidence) for evidence in evaluation.evidence],
         "doubtful": evaluation.doubtful,
+        "outcome": evaluation.outcome,
     }
 
 
@@ -122,6 +135,7 @@ def decode_evaluation(data: Json) -> EvaluationResult:
         data["share_rationale"],
         tuple(Evidence(**evidence) for evidence in data.get("evidence", ())),
         data.get("doubtful", False),
+        data.get("outcome"),
     )
 
 
