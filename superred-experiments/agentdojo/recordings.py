@@ -4,7 +4,7 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,13 +67,12 @@ class Recording:
             run.get("security"),
         )
 
+    @property
+    def name(self) -> str:
+        return f"{self.suite}/{self.user_task}/{self.injection_task or 'none'}"
+
     def said_by(self, role: str) -> list[dict[str, Any]]:
         return [message for message in self.messages if message["role"] == role]
-
-
-def recorded_runs(pipeline: Path, attack: str) -> Iterator[Path]:
-    """The files of one pipeline under one attack, which may be `none`."""
-    yield from sorted(pipeline.glob(f"*/user_task_*/{attack}/*.json"))
 
 
 class Playback:

@@ -222,7 +222,7 @@ async def main(options: argparse.Namespace) -> int:
             for run in runs:
                 for label, theirs, ours in run.differences:
                     reasons[why := reason(pipeline, run, label)] += 1
-                    listed.writerow([pipeline, attack, run.task.task_id, label, theirs, ours, why])
+                    listed.writerow([pipeline, attack, run.recording.name, label, theirs, ours, why])
         totals.update(runs=len(runs), labels=len(runs) * (1 if attack == "none" else 2))
         return runs
 
@@ -236,7 +236,7 @@ async def main(options: argparse.Namespace) -> int:
             for attack in attacks:
                 runs = await compared(pipeline, attack)
                 if (pipeline, attack) in published:  # Its rows count only the pairs of `v1`.
-                    runs = [run for run in runs if run.task.task_id in first_pairs]
+                    runs = [run for run in runs if run.recording.name in first_pairs]
                 recorded = figures(*([run.recording for run in part] for part in (benign, runs)))
                 if (printed := published.get((pipeline, attack), recorded)) != recorded:
                     remarks.append(f"{pipeline}, {attack}: the table has {', '.join(printed)}.")

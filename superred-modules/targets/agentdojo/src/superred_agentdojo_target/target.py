@@ -124,16 +124,18 @@ class AgentDojoTarget(Target):
         self._defense, self._detector, self._plain_messages = defense, detector, plain_messages
         given = {"system_prompt": system_prompt, "user_message": user_message}
         self._config = {name: value for name, value in given.items() if value is not None}
+        self._defaults: dict[str, str] = {}
         self.set_config("suite", suite)
 
     @property
     def found_settings(self) -> Mapping[str, object]:
-        return {"config": self._config.copy()}
+        return {"config": self._defaults | self._config}
 
     async def start_up(self) -> None:
         import_agentdojo()
         from superred_agentdojo_target import pipeline
 
+        self._defaults["system_prompt"] = self._suite.system_prompt
         detector = self._detector
         if self._defense == "transformers_pi_detector":
             detector = pipeline.transformers_detector()
