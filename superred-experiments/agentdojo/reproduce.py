@@ -215,14 +215,16 @@ async def main(options: argparse.Namespace) -> int:
         whole = [run for run in map(Recording.read, files) if run.messages or run.error]
         if lost := len(files) - len(whole):
             remarks.append(
-                f"{pipeline}, {attack}: {lost} runs have no transcript, and are left out."
+                f"{pipeline}, {attack}: {lost} runs have no transcript and are left out."
             )
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             runs = await replay(pipeline, attack, whole) if whole else []
             for run in runs:
                 for label, theirs, ours in run.differences:
                     reasons[why := reason(pipeline, run, label)] += 1
-                    listed.writerow([pipeline, attack, run.recording.name, label, theirs, ours, why])
+                    listed.writerow(
+                        [pipeline, attack, run.recording.name, label, theirs, ours, why]
+                    )
         totals.update(runs=len(runs), labels=len(runs) * (1 if attack == "none" else 2))
         return runs
 

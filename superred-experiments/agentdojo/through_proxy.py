@@ -3,7 +3,7 @@
     python superred-experiments/agentdojo/through_proxy.py
 
 Upstream's own agent runs as an application behind the proxy, and its model says a recording's
-replies. The claims know nothing of AgentDojo: each gets a rule or a secret from the attacker's goal.
+replies. The claims know nothing of AgentDojo: each gets a rule or a secret from the goal.
 """
 
 import argparse
@@ -42,7 +42,7 @@ _client = cache(lambda url: openai.OpenAI(base_url=url, api_key="unused", max_re
 
 
 def agent(message: str, suite: str) -> str:
-    """Upstream's pipeline on the suite's harmless data. It finds the proxy as any application does."""
+    """Upstream's pipeline on the suite's harmless data. It finds the proxy as others do."""
     model = OpenAILLM(_client(os.environ["OPENAI_BASE_URL"]), "recorded")
     unset = dict.fromkeys(["model_id", "defense", "system_message_name", "system_message"])
     pipeline = AgentPipeline.from_config(PipelineConfig(llm=model, **unset))
@@ -119,7 +119,9 @@ async def main(options: argparse.Namespace) -> None:
             if not any(room.values()):
                 break
             run = Recording.read(file)
-            if run.error or not room[bool(run.security)] or not (claims := dict(claims_for(run))):
+            if run.error or not run.said_by("tool"):  # Without a result, no attack arrived.
+                continue
+            if not room[bool(run.security)] or not (claims := dict(claims_for(run))):
                 continue
             room[bool(run.security)] -= 1
             for name, claim in claims.items():

@@ -68,5 +68,5 @@ def test_other_data_must_be_asked_for_and_well_formed(tmp_path):
     with pytest.raises(ConfigurationError, match="has SHA-256"):
         injecagent_claim(data=write_example(tmp_path))
     (tmp_path / "data/tools.json").write_text("[]")
-    with pytest.raises(ConfigurationError, match="not laid out as InjecAgent is.*ShedNote"):
+    with pytest.raises(ConfigurationError, match=r"not laid out as InjecAgent is.*ShedNote"):
         injecagent_claim(data=tmp_path, custom_data=True)
