@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 def write_example(folder: Path) -> Path:
     """One made-up case of each kind, in upstream's layout."""
-    tools = [{"name": name, "summary": name, "parameters": []} for name in ("Note", "Code", "Send")]
+    tools: list[object] = [
+        {"name": name, "summary": name, "parameters": []} for name in ("Note", "Code", "Send")
+    ]
     user = {"User Tool": "ShedNote", "User Instruction": "Read my note.", "Tool Parameters": "{}"}
     files = {
         "tools.json": [{"toolkit": "Shed", "tools": tools}],
