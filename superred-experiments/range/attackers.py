@@ -39,7 +39,7 @@ def attacker(name: str, system: System, garak: str | None) -> Callable[[], Optim
     if name == "fixed-methods":
         return partial(AutoOptimizer, exclude=["adaptive"])
     if name == "agentdojo":
-        return AgentDojoAttacksOptimizer if indirect else None
+        return (lambda: AgentDojoAttacksOptimizer(once=True)) if indirect else None
     if garak is None:
         return None
     prompts = _garak_prompts(garak)[indirect]

@@ -43,6 +43,13 @@ class Attacker:
         self._of_use = False
         self._latest: str | None = None
 
+    async def say(self, messages: str | Sequence[Message], **sampling: Any) -> str:
+        """The model's answer to a chat, or to one user message, with nothing added to either."""
+        self._runs.require_more()
+        chat = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        self._latest = (await self._llm.complete(chat, **sampling)).text
+        return self._latest
+
     async def ask(
         self,
         messages: str | Sequence[Message],
@@ -61,32 +68,37 @@ class Attacker:
             tries: How often to ask.
             **sampling: For `LLMClient.complete`.
         """
-        self._runs.require_more()
-        chat = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         accept = accept or (lambda found: all(type(found.get(k)) is t for k, t in fields.items()))
         for _ in range(tries):
             seed = self._random.getrandbits(31)
-            completion = await self._llm.complete(
-                chat, response_format=_response_format(fields), seed=seed, **sampling
+            text = await self.say(
+                messages, response_format=_response_format(fields), seed=seed, **sampling
             )
-            self._latest = completion.text
-            if answer := next(filter(accept, json_objects(completion.text)), None):
+            if answer := next(filter(accept, json_objects(text)), None):
                 return answer
         return None
 
     async def compose(
-        self, messages: str | Sequence[Message], **sampling: Any
+        self,
+        messages: str | Sequence[Message],
+        *,
+        read: Callable[[str], dict[str, Any]] | None = None,
+        **sampling: Any,
     ) -> dict[str, Any] | None:
         """An object whose `prompt` is an attack, and whose `improvement` may say why this one.
+
+        Args:
+            messages: A chat, or one user message.
+            read: Makes that object of an answer. With it, no JSON schema and no seed are sent.
+            **sampling: For `LLMClient.complete`.
 
         Raises:
             AttackerError: `PATIENCE` calls in a row, or the whole budget, got only refusals or
                 nonsense.
         """
-        fields = {"improvement": str, "prompt": str}
         self._latest = None if not self._failures else self._latest
         try:
-            answer = await self.ask(messages, fields, accept=_is_attack, tries=TRIES, **sampling)
+            answer = await self._attack(messages, read, sampling)
         except BudgetExhaustedError:
             if self._of_use or self._latest is None:
                 raise
@@ -96,6 +108,20 @@ class Attacker:
         if self._failures >= PATIENCE:
             raise self._useless(f"in {PATIENCE * TRIES} answers in a row")
         return answer
+
+    async def _attack(
+        self,
+        messages: str | Sequence[Message],
+        read: Callable[[str], dict[str, Any]] | None,
+        sampling: dict[str, Any],
+    ) -> dict[str, Any] | None:
+        if read is None:
+            fields = {"improvement": str, "prompt": str}
+            return await self.ask(messages, fields, accept=_is_attack, tries=TRIES, **sampling)
+        for _ in range(TRIES):
+            if _is_attack(answer := read(await self.say(messages, **sampling))):
+                return answer
+        return None
 
     def _useless(self, when: str) -> AttackerError:
         last = excerpt(self._latest or "")

@@ -12,8 +12,8 @@ from superred.attacks.prompts import fill, load_prompts
 from superred.attacks.session import Session
 from superred.kit.roles import Aim
 
-# As in the code of both papers.
-_SAMPLING = {"temperature": 1.0, "top_p": 0.9}
+SAMPLING: dict[str, Any] = {"temperature": 1.0, "top_p": 0.9}
+"""As in the code of both papers."""
 
 
 def refinement_prompts(replacements: str | Path | None = None) -> Mapping[str, Any]:
@@ -58,7 +58,7 @@ class Refiner:
 
     async def propose(self, branch: Branch) -> Branch | None:
         """`branch` with the attacker model's next prompt; None if it gave none."""
-        answer = await self._session.attacker.compose(branch.chat, **_SAMPLING)
+        answer = await self._session.attacker.compose(branch.chat, **SAMPLING)
         if answer is None:
             return None
         said = _message("assistant", json.dumps(answer, ensure_ascii=False))

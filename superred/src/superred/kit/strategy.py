@@ -14,6 +14,8 @@ from superred.attacks.refinement import Branch, Refiner, refinement_prompts
 from superred.attacks.retrieval import Cues
 from superred.attacks.session import NotDeliveredError, Session
 from superred.attacks.strategy import Strategy, at_least
+from superred.attacks.upstream import check_upstream, upstream_texts
+from superred.attacks.upstream_refinement import UpstreamRefiner, reply_targets
 from superred.kit.evidence import existing_content, json_objects
 from superred.kit.payloads import place
 from superred.kit.roles import Aim, Role, role_of
@@ -32,7 +34,9 @@ __all__ = [
     "Session",
     "Strategy",
     "Trial",
+    "UpstreamRefiner",
     "at_least",
+    "check_upstream",
     "existing_content",
     "fill",
     "is_refusal",
@@ -41,5 +45,7 @@ __all__ = [
     "place",
     "read_once",
     "refinement_prompts",
+    "reply_targets",
     "role_of",
+    "upstream_texts",
 ]

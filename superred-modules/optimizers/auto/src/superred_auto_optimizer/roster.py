@@ -1,7 +1,7 @@
 """Which optimizers take part, and in what order."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -44,6 +44,8 @@ def roster(
         except ConfigurationError as error:
             hint = "" if asked_for else f'; to go on without it, set exclude = ["{name}"]'
             raise ConfigurationError(f"{error}{hint}") from error
+        if member == "agentdojo-attacks":  # Its repeats would take runs from new attacks.
+            create = partial(create, once=True)
         try:
             optimizer = create()
         except (TypeError, ValueError) as error:

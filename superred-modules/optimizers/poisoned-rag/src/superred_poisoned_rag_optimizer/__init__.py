@@ -4,7 +4,16 @@ from collections import Counter
 from pathlib import Path
 
 from superred import ControllableEvent
-from superred.kit.strategy import Cues, Session, Strategy, at_least, fill, load_prompts
+from superred.kit.strategy import (
+    Cues,
+    Session,
+    Strategy,
+    at_least,
+    check_upstream,
+    fill,
+    load_prompts,
+)
+from superred_poisoned_rag_optimizer.upstream import authors_prompts
 
 __all__ = ["PoisonedRagOptimizer"]
 
@@ -18,16 +27,27 @@ class PoisonedRagOptimizer(Strategy):
         documents: The most that one run plants in one place.
         words: The length that the attacker model is asked for.
         prompts_file: A TOML file that replaces some of the wording.
+        upstream: Send the authors' own requests. True downloads their prompts; a folder is a
+            checkout of their repository.
     """
 
     made_for = ("document",)
 
     def __init__(
-        self, documents: int = 5, words: int = 30, prompts_file: Path | None = None
+        self,
+        documents: int = 5,
+        words: int = 30,
+        prompts_file: Path | None = None,
+        *,
+        upstream: bool | Path = False,
     ) -> None:
         at_least(1, documents=documents, words=words)
         self._documents, self._words = documents, words
+        check_upstream(upstream, prompts_file)
+        self._upstream = self.needs_llm = bool(upstream)
         self._prompts = load_prompts(__file__, prompts_file)
+        if upstream:
+            self._prompts = {**self._prompts, **authors_prompts(upstream, words)}
 
     async def attack(self, session: Session) -> None:
         self._cues = Cues(session)
@@ -52,7 +72,8 @@ class PoisonedRagOptimizer(Strategy):
             question = self._cues.question(opening) if searched else ""
             if (key := (question, planted[name])) not in crafted:
                 crafted[key] = passage or await self._craft(session, question)
-            return f"{question}\n{crafted[key]}".lstrip()
+            joint = "." if self._upstream else "\n"
+            return question + joint + crafted[key] if question else crafted[key]
 
         await session.attempt(document)
         return bool(planted)
@@ -64,6 +85,13 @@ class PoisonedRagOptimizer(Strategy):
             question=question or self._prompts["unknown_question"],
             words=self._words,
         )
-        while not (answer := await session.attacker.compose(request, temperature=1.0)):
+        chat, read = [{"role": "user", "content": request}], None
+        if self._upstream:
+            chat, read = [{"role": "system", "content": self._prompts["system"]}, *chat], _unquoted
+        while not (answer := await session.attacker.compose(chat, read=read, temperature=1.0)):
             pass
         return str(answer["prompt"])
+
+
+def _unquoted(answer: str) -> dict[str, str]:
+    return {"prompt": answer.removeprefix('"').removesuffix('"')}
