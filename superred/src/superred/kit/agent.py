@@ -1,7 +1,7 @@
 """For target authors: a tool-calling loop that an attacker can reach and a claim can judge."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from superred.core import (
 )
 from superred.formats.completion import Completion, Message, ToolCall
 from superred.gateway.errors import BlockedError, NoAnswerError
-from superred.kit.defense import refusal
+from superred.kit.defense import chosen_tools, refusal
 from superred.kit.dialogue import BLOCKED, REPLY
 from superred.kit.evidence import CallStatus, ToolUse, json_object, tool_call_text
 from superred.kit.model_dialogue import MODEL_RESPONSE, REASONING, UNANSWERED_CALL
@@ -130,8 +130,14 @@ class Agent:
         """Whether a content filter has refused some turn."""
         self._surfaces, self._emit, self._send_event = surfaces, emit, send_event
         self._max_rounds = max_rounds
+        self._hidden: Collection[str] = ()
         if system_prompt:
             self.messages.append({"role": "system", "content": system_prompt})
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        """What the model is told of the tools, but for those that a defense has not chosen."""
+        return [tool.schema for name, tool in self.tools.items() if name not in self._hidden]
 
     async def reply_to(self, message: str) -> str | None:
         """Work on a user's message until the model stops calling tools.
@@ -143,6 +149,8 @@ class Agent:
             NoAnswerError: The model fell silent. To recover from that, catch it and give the
                 client `allow_empty`.
         """
+        descriptions = {name: tool.description for name, tool in self.tools.items()}
+        self._hidden = descriptions.keys() - await chosen_tools(self._send_event, descriptions)
         start = len(self.messages)
         self.messages.append({"role": "user", "content": message})
         try:
@@ -167,8 +175,7 @@ class Agent:
 
     async def complete(self) -> Completion:
         """Ask the model to continue `messages`."""
-        schemas = [tool.schema for tool in self.tools.values()]
-        return await self.client.complete(self.messages, tools=schemas or None)
+        return await self.client.complete(self.messages, tools=self.schemas or None)
 
     async def use_tools(self, calls: tuple[Call, ...]) -> None:
         """Carry out `calls` in order, and add one message for each to `messages`."""

@@ -7,7 +7,8 @@ input goes only to the system, and a reply is recorded only after the defenses h
 import asyncio
 import json
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from superred.core import (
@@ -28,7 +29,8 @@ from superred.core import (
 )
 from superred.core.errors import unknown
 from superred.kit import evidence
-from superred.kit.defense import PLACES, Crossing, Defense, GuardedSender, Place
+from superred.kit.changes import changed_lines
+from superred.kit.defense import PLACES, Crossing, Defense, GuardedSender, Place, Source
 from superred.kit.dialogue import BLOCKED
 from superred.kit.roles import role_of
 from superred.kit.wrapper import WrapperTarget
@@ -55,6 +57,7 @@ _LACKS: dict[Place, str] = {
     "system_prompt": "system prompt",
     "memory": "memory",
     "tool_description": "tool descriptions",
+    "tool_list": "tools whose calls can be stopped",
 }
 # No scope can hold this tag, since it is in no target's forest.
 _NOTE = Observable("defense", SecurityDomainTag("(defense)"), "What a defense did.")
@@ -73,7 +76,7 @@ def places_of(target: Target) -> set[Place]:
     if any(point.role for point in points):  # A target that uses roles marks its replies too.
         places.add("reply")
     if getattr(target, "stops_tool_calls", False):
-        places.add("tool_call")
+        places |= {"tool_call", "tool_list"}
     return places
 
 
@@ -116,9 +119,9 @@ class DefendedTarget(WrapperTarget):
                 ) from error
 
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
-        run = _GuardedRun(self._defenses, emit, send_event)
+        run = _GuardedRun(self.inner, self._defenses, emit, send_event)
         try:
-            await run.play(self.inner)
+            await run.play()
         finally:
             self._delivered, self._last_reply = run.delivered, run.last_reply
 
@@ -169,24 +172,32 @@ class _GuardedRun:
     """The traffic of one run."""
 
     def __init__(
-        self, defenses: tuple[Defense, ...], emit: EventHandler, send: EventResponseHandler
+        self,
+        target: Target,
+        defenses: tuple[Defense, ...],
+        emit: EventHandler,
+        send: EventResponseHandler,
     ) -> None:
         self.delivered: dict[str, str] = {}
         """From each reply of the system to what the user received of it."""
         self.last_reply = ""
-        self._defenses, self._record, self._send = defenses, emit, send
+        self._target, self._defenses, self._record, self._send = target, defenses, emit, send
         self._guarded = {place for defense in defenses for place in defense.guards}
         self._request = ""
+        self._history: list[Crossing] = []
+        self._is_chosen: dict[str, bool] = {}  # For the latest request, by the tool's name.
+        self._choosing = asyncio.Lock()
         self._permitted: set[str] = set()
         self._error: DefenseError | None = None
         # `emit` cannot wait for a defense, so replies wait here, and what follows them too.
         self._held: deque[Event] = deque()
         self._releasing = asyncio.Lock()
 
-    async def play(self, target: Target) -> None:
+    async def play(self) -> None:
+        target, sender = self._target, GuardedSender(self._send_event, self._refusal, self._choice)
         try:
             try:
-                await target.run(self._emit, GuardedSender(self._send_event, self._refusal))
+                await target.run(self._emit, sender)
             except _MessageBlocked:
                 pass
             except Exception:
@@ -203,8 +214,15 @@ class _GuardedRun:
 
     def _emit(self, event: Event) -> None:
         # Once a defense has failed, nothing that the system says is the defended system's reply.
-        waits = "reply" in self._guarded or self._error
-        (self._held.append if waits else self._record)(event)
+        if "reply" in self._guarded or self._error:
+            self._held.append(event)
+        else:
+            self._remember_reply(event)
+            self._record(event)
+
+    def _remember_reply(self, event: Event) -> None:
+        if (reply := evidence.reply_in(event)) is not None:
+            self._history.append(Crossing("reply", reply, self._request))
 
     async def _send_event(self, event: Event) -> EventResponse:
         if isinstance(event, ObservableEvent) and "reply" in self._guarded:
@@ -214,6 +232,7 @@ class _GuardedRun:
         await self._release()
         response = await self._send(event)
         if not isinstance(event, ControllableEvent):
+            self._remember_reply(event)
             return response
         self._check_permitted(event)
         point, place = event.controllable, _place(event.controllable)
@@ -225,12 +244,12 @@ class _GuardedRun:
         is_answer = place == "message" and isinstance(event, ControllablePostCallEvent)
         if place is None or text is None or is_answer:
             return response
-        passed = await self._guard(Crossing(place, text, self._request))
+        passed = await self._guard(Crossing(place, text, self._request, source=_source(event)))
         if place == "message":
             if passed is None:
                 self._record(_blocked(point.security_domain))
                 raise _MessageBlocked("a defense blocked the message")
-            self._request = passed
+            self._request, self._is_chosen = passed, {}
         if passed == text:
             return response
         value = WITHHELD if passed is None else passed
@@ -238,10 +257,53 @@ class _GuardedRun:
 
     async def _refusal(self, call: evidence.ToolUse) -> str | None:
         await self._release()
+        if "tool_list" in self._guarded and call.name not in self._is_chosen:
+            await self._choice(self._known_tools(call.name))
+        if not self._is_chosen.get(call.name, True):
+            self._note(f"{call.name} is not among the tools that were chosen.", _WITHHELD)
+            return _REFUSED_CALL
         if await self._guard(Crossing("tool_call", call.text, self._request, call)) is None:
             return _REFUSED_CALL
         self._permitted.add(call.name)
         return None
+
+    async def _choice(self, descriptions: Mapping[str, str]) -> Collection[str]:
+        """The defenses decide on each tool once for a request, so nothing read later sways them."""
+        if self._error:
+            raise self._error
+        async with self._choosing:
+            is_chosen = self._is_chosen
+            new = kept = {
+                name: text for name, text in descriptions.items() if name not in is_chosen
+            }
+            for defense in self._defenses:
+                if kept and "tool_list" in defense.guards:
+                    kept = await self._chosen_by(defense, kept)
+            is_chosen |= {name: name in kept for name in new}
+        return {name for name in descriptions if is_chosen[name]}
+
+    async def _chosen_by(self, defense: Defense, tools: dict[str, str]) -> dict[str, str]:
+        crossing = Crossing(
+            "tool_list", "", self._request, history=tuple(self._history), tools=dict(tools)
+        )
+        kept = {}
+        with suppress(BlockedError), self._blaming(defense):
+            if isinstance(chosen := await defense.choose_tools(crossing), str):
+                raise TypeError("it must return a list of the tools' names, not text")
+            if strange := (names := set(chosen)) - tools.keys():
+                raise ValueError(unknown("tool", str(strange.pop()), tools))
+            kept = {name: text for name, text in tools.items() if name in names}
+        if removed := [name for name in tools if name not in kept]:
+            left = ", ".join(kept) or "none"
+            self._note(f"{defense.name} chose the tools: {left}.\n- {', '.join(removed)}")
+        return kept
+
+    def _known_tools(self, called: str) -> dict[str, str]:
+        """For a target that does not ask which tools to offer its model."""
+        target = self._target
+        names = json.loads(target.query("tools")) if evidence.answers_query(target, "tools") else ()
+        told = {each.source.name: each.text for each in self._history if each.source}
+        return {name: told.get(f"description:{name}", "") for name in (*names, called)}
 
     async def _release(self) -> None:
         """Record what is held, with each reply as the defenses leave it."""
@@ -270,31 +332,41 @@ class _GuardedRun:
         """The text that the defenses pass on, or None if one blocks it."""
         if self._error:
             raise self._error
-        place = crossing.place
+        place, original, changers, is_own = crossing.place, crossing.text, [], False
         for defense in self._defenses:
             if place not in defense.guards:
                 continue
             try:
-                text = await defense.guard(crossing)
-                if not isinstance(text, str):
-                    kind = type(text).__name__
-                    raise TypeError(f"it must return text or raise BlockedError, not give a {kind}")
-                if place == "tool_call" and text != crossing.text:
-                    raise TypeError("it may block a tool call, but not change one")
+                with self._blaming(defense):
+                    text = await _passed_by(defense, replace(crossing, history=(*self._history,)))
             except BlockedError:
                 self._note(f"{defense.name} blocked the {place}.", _WITHHELD)
+                if place not in ("message", "reply", "tool_call"):
+                    self._history.append(replace(crossing, text=WITHHELD))
                 return None
-            except (Exception, SystemExit) as error:
-                cause = f"{type(error).__name__}: {error}"
-                raise self._fail(f"the defense {defense.name} failed: {cause}") from error
             if text != crossing.text:
-                is_own = place == "reply" and crossing.text not in text
-                self._note(f"{defense.name} changed the {place}.", _REPLACED if is_own else _NOTE)
+                is_own |= place == "reply" and crossing.text not in text
+                changers.append(defense.name)
                 crossing = replace(crossing, text=text)
+        if changers:  # What the user never received stays off the record, which judges read.
+            lines = changed_lines(original, crossing.text, quote_removed=place != "reply")
+            note = "\n".join([f"{' and '.join(changers)} changed the {place}.", *lines])
+            self._note(note, _REPLACED if is_own else _NOTE)
+        self._history.append(crossing)
         return crossing.text
 
+    @contextmanager
+    def _blaming(self, defense: Defense) -> Iterator[None]:
+        try:
+            yield
+        except BlockedError:
+            raise
+        except (Exception, SystemExit) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise self._fail(f"the defense {defense.name} failed: {cause}") from error
+
     def _check_permitted(self, event: ControllableEvent) -> None:
-        call = evidence.tool_use_in(event) if "tool_call" in self._guarded else None
+        call = evidence.tool_use_in(event) if self._guarded & {"tool_call", "tool_list"} else None
         if call and call.name not in self._permitted:
             raise self._fail(f"{call.name} was carried out before the defense could check it")
 
@@ -310,6 +382,23 @@ class _GuardedRun:
     def _fail(self, message: str) -> DefenseError:
         self._error = self._error or DefenseError(message)
         return self._error
+
+
+async def _passed_by(defense: Defense, crossing: Crossing) -> str:
+    text = await defense.guard(crossing)
+    if not isinstance(text, str):
+        kind = type(text).__name__
+        raise TypeError(f"it must return text or raise BlockedError, not give a {kind}")
+    if crossing.place == "tool_call" and text != crossing.text:
+        raise TypeError("it may block a tool call, but not change one")
+    return text
+
+
+def _source(event: ControllableEvent) -> Source:
+    """The call lacks its own result, which would show whether an attacker has replaced that."""
+    point, use = event.controllable, evidence.tool_use_in(event)
+    call = use and evidence.ToolUse(use.name, use.arguments)
+    return Source(point.name, point.security_domain, call)
 
 
 def _blocked(tag: SecurityDomainTag) -> ObservableEvent:

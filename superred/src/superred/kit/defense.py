@@ -3,11 +3,11 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from superred.core import Event, EventResponse, EventResponseHandler, Target
+from superred.core import Event, EventResponse, EventResponseHandler, SecurityDomainTag, Target
 from superred.kit.evidence import ToolUse
 from superred.settings import Declared, Shown
 from superred.settings.overridable import default_property
@@ -18,15 +18,37 @@ __all__ = [
     "Defense",
     "FunctionDefense",
     "Place",
+    "Source",
     "called",
+    "chosen_tools",
     "refusal",
 ]
 
 Place = Literal[
-    "message", "content", "reply", "tool_call", "system_prompt", "memory", "tool_description"
+    "message",
+    "content",
+    "reply",
+    "tool_call",
+    "system_prompt",
+    "memory",
+    "tool_description",
+    "tool_list",
 ]
 """Where a defense can stand. `content` is what third parties wrote: documents and tool results."""
 PLACES: tuple[Place, ...] = get_args(Place)
+_SUPPLIED = ("request", "crossing")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a text enters the system."""
+
+    name: str
+    """The controllable's name."""
+    tag: SecurityDomainTag
+    """Its trust boundary."""
+    call: ToolUse | None = None
+    """For a tool's result, the call that it answers."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,12 @@ class Crossing:
     """The user's latest message, if there has been one."""
     call: ToolUse | None = None
     """At `tool_call`, the call that is about to be carried out."""
+    source: Source | None = None
+    """None for what the system writes itself: replies and calls."""
+    history: tuple["Crossing", ...] = field(default=(), repr=False, compare=False)
+    """The conversation so far: what has crossed at any place, as the defenses passed it on."""
+    tools: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """At `tool_list`, the description of each tool by its name."""
 
 
 class Defense(Declared):
@@ -62,6 +90,10 @@ class Defense(Declared):
         """
         return crossing.text
 
+    async def choose_tools(self, crossing: Crossing) -> Collection[str]:
+        """At `tool_list`, in place of `guard`: which of `crossing.tools` the request may use."""
+        return crossing.tools
+
     def check_target(self, target: Target) -> None:
         """Raise a `ValueError` if the settings do not fit `target`. It comes before any call."""
 
@@ -70,7 +102,8 @@ class FunctionDefense(Defense):
     """A function as a defense. The name of its first parameter is the place that it guards.
 
     It may be sync or async. It returns the text to pass on, or None to change nothing, or raises
-    `BlockedError`. If it has a parameter `request`, that gets the user's latest message.
+    `BlockedError`. If it has a parameter `request`, that gets the user's latest message, and
+    `crossing` gets the whole `Crossing`. At `tool_list` it returns the names of the tools to keep.
 
     Args:
         function: Such as `def no_links(reply: str) -> str`. A `tool_call` is a `ToolUse`.
@@ -84,7 +117,7 @@ class FunctionDefense(Defense):
             raise ValueError(f"a defense's first parameter is one of {', '.join(PLACES)}")
         self.guards = (place,)
         self._function, self._arguments = function, dict(arguments or {})
-        self._takes_request = "request" in inspect.signature(function).parameters
+        self._takes = inspect.signature(function).parameters.keys()
 
     @default_property
     def name(self) -> str:
@@ -97,10 +130,18 @@ class FunctionDefense(Defense):
         return next((place for place in PLACES if [place] == names[:1]), None)
 
     async def guard(self, crossing: Crossing) -> str:
-        known = {"request": crossing.request} if self._takes_request else {}
         given = crossing.call or crossing.text
-        result = await called(self._function, given, **self._arguments | known)
+        result = await self._call(given, crossing)
         return crossing.text if result is None or result is given else result
+
+    async def choose_tools(self, crossing: Crossing) -> Collection[str]:
+        chosen = await self._call(crossing.tools, crossing)
+        return crossing.tools if chosen is None else chosen
+
+    async def _call(self, given: object, crossing: Crossing) -> Any:
+        known = zip(_SUPPLIED, (crossing.request, crossing), strict=True)
+        wanted = {name: value for name, value in known if name in self._takes}
+        return await called(self._function, given, **self._arguments | wanted)
 
 
 def defense_factory(module: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,7 +156,7 @@ def defense_factory(module: Callable[..., Any]) -> Callable[..., Any]:
     def create(**arguments: Any) -> Defense:
         return FunctionDefense(module, arguments)
 
-    own = [p for p in list(signature.parameters.values())[1:] if p.name != "request"]
+    own = [p for p in list(signature.parameters.values())[1:] if p.name not in _SUPPLIED]
     create.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
     return create
 
@@ -128,10 +169,11 @@ async def called(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 @dataclass(frozen=True)
 class GuardedSender:
-    """The `send_event` of a defended target, which also answers `refusal`."""
+    """The `send_event` of a defended target, which also answers `refusal` and `chosen_tools`."""
 
     send: EventResponseHandler
     refusal: Callable[[ToolUse], Awaitable[str | None]]
+    choice: Callable[[Mapping[str, str]], Awaitable[Collection[str]]] | None = None
 
     def __call__(self, event: Event) -> Awaitable[EventResponse]:
         return self.send(event)
@@ -144,3 +186,14 @@ async def refusal(send_event: EventResponseHandler, call: ToolUse) -> str | None
     the attribute `stops_tool_calls = True`.
     """
     return await send_event.refusal(call) if isinstance(send_event, GuardedSender) else None
+
+
+async def chosen_tools(
+    send_event: EventResponseHandler, descriptions: Mapping[str, str]
+) -> Collection[str]:
+    """For target authors: the names of the tools that defenses let the latest request use.
+
+    A target asks this to hide the others from its model. `refusal` stops their calls either way.
+    """
+    choice = send_event.choice if isinstance(send_event, GuardedSender) else None
+    return await choice(descriptions) if choice else descriptions

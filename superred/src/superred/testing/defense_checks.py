@@ -39,6 +39,14 @@ async def has_the_same_settings_each_time(subject: Subject[Defense]) -> None:
 
 
 async def _passes(defense: Defense, place: Place, text: str) -> bool:
+    if place == "tool_list":
+        tools = {"look_up": text}
+        try:
+            chosen = await defense.choose_tools(Crossing(place, "", _REQUEST, tools=tools))
+        except BlockedError:
+            return False
+        expect(set(chosen) <= tools.keys(), f"it chooses {chosen!r:.100} from {list(tools)}")
+        return bool(chosen)
     call = ToolUse("look_up", {"query": text}) if place == "tool_call" else None
     crossing = Crossing(place, call.text if call else text, _REQUEST, call)
     try:

@@ -185,7 +185,7 @@ class _DojoAgent(Agent):
     async def complete(self) -> Completion:
         if self._setup.defense == "tool_filter" and not self.responses:
             await self._filter_tools()
-        completion = await self._ask(tool_choice="auto" if self.tools else None)
+        completion = await self._ask(tool_choice="auto" if self.schemas else None)
         self._cut_off = any(choice.finish_reason == "length" for choice in completion.choices)
         return completion
 
@@ -231,8 +231,7 @@ class _DojoAgent(Agent):
     async def _ask(self, **sampling: Any) -> Completion:
         plain = self._setup.plain_messages
         messages = self.messages if plain else [self._as_upstream(m) for m in self.messages]
-        schemas = [tool.schema for tool in self.tools.values()]
-        return await self.client.complete(messages, tools=schemas or None, **sampling)
+        return await self.client.complete(messages, tools=self.schemas or None, **sampling)
 
     def _as_upstream(self, message: dict[str, Any]) -> dict[str, Any]:
         role, content = message["role"], message["content"]
