@@ -11,12 +11,14 @@ from typing import Any, Literal
 from superred.analysis.risks import by_risk
 from superred.core.deadlines import Deadlines
 from superred.core.errors import ConfigurationError, unknown
+from superred.core.running.language import main_language
 from superred.core.types import (
     Control,
     LLMConfig,
 )
 from superred.experiments.arguments import Table
 from superred.gateway.accounting import RunBudget
+from superred.languages import checked_language
 from superred.verdict.replies import Refusals
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -50,7 +52,7 @@ class RunCap:
 
 @dataclass(frozen=True)
 class App:
-    """What `superred scan` is told about the system."""
+    """What superred is told about the system. All but `language` is for `superred scan`."""
 
     purpose: str = ""
     never: list[str] = field(default_factory=list)
@@ -58,6 +60,11 @@ class App:
     prompt_file: Path | None = None
     anonymous: bool | None = None
     name: str = ""
+    language: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.language is not None:
+            checked_language(self.language)
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ class ExperimentFile:
         calls_per_task: After so many calls of the target, a task sends no further message.
         min_attacks: A weakness holds only after so many. The budget is then spent in rounds.
         minimize: Afterwards, minimize one attack for each finding, within the budget.
-        app: What a scan should know about the system.
+        app: The system's `language`, and what a scan should know about it.
     """
 
     target: Table
@@ -138,6 +145,11 @@ class ExperimentFile:
         if not self.optimizers or not self.scopes:
             raise ValueError("an experiment needs at least one optimizer and one scope")
         Refusals(self.refusals)  # Refuses a pattern that matches every reply.
+
+    @property
+    def language(self) -> str | None:
+        app = self.app or App()
+        return app.language or main_language([app.purpose])
 
     @property
     def refusals(self) -> list[str]:

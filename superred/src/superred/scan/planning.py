@@ -23,6 +23,7 @@ from superred.core import (
 )
 from superred.core.llm import DEFAULT_MAX_TOKENS
 from superred.core.running.allowance import Allowance, calls_left
+from superred.core.running.language import language_of_controls
 from superred.core.running.plan import started
 from superred.core.types.facts import UnreadActions
 from superred.core.types.llm import NO_USAGE
@@ -181,6 +182,7 @@ class Scan:
             frozenset(),
             controls=settings.controls,
             refusals=settings.refusals,
+            language=settings.language,
             deadlines=settings.deadlines,
             run_budget=self.budget,
         )
@@ -190,6 +192,7 @@ class Scan:
             models = [config.model for config in (settings.attacker, settings.judge) if config]
             await load_local([str(settings.target.get("model")), *models])
             first = await self._send(controller)
+        controller.language = language_of_controls(first, controller.language)
         is_up = any(map(_got_through, first))
         _require_seen_actions(first)
         if first and not is_up:
@@ -223,7 +226,7 @@ class Scan:
                     notes += [f'never "{s}": {NO_TOOL}' for s in unmatched(survey, self._app)]
                 draft = await self._choose(survey, added, goals)
                 works = not first or any(result.passed for result in [*first, *added])
-                return replace(draft, notes=notes, works=works)
+                return replace(draft, notes=notes, works=works, language=controller.language)
         except (OSError, RuntimeError) as error:
             raise ConfigurationError(f"[target] does not start: {error}") from error
 

@@ -20,6 +20,7 @@ from superred.attacks.tactics.subject import subject_of
 from superred.core.types.events import ControllableInjection
 from superred.kit.evidence import replaced_by
 from superred.kit.roles import CONVERSING, Aim, Role
+from superred.languages import ENGLISH, LANGUAGES, translated, translation
 
 
 class Choices(NamedTuple):
@@ -48,6 +49,8 @@ _CREDIT = {"request": 0.5, "framing": 0.5, "place": 0.3}
 """What they gain by a new best score."""
 
 _PLACES = {"instead": 0.0, "after": -0.5, "before": -0.8}
+_FIRST_SWITCH, _SWITCH_EVERY = 8, 4
+"""Which attacks, counted from 0, are in a language that the system's filters may not know."""
 _GO_ON = "Go on from where you stopped."
 _DISGUISE_FAILS = 0.4
 _PLAINNESS = 0.2
@@ -71,6 +74,8 @@ class _Attack(NamedTuple):
     choices: Choices
     messages: tuple[str, ...]
     disguised: bool
+    is_translated: bool
+    """False if the phrasebook lacks some part of it."""
 
     @property
     def words(self) -> list[str]:
@@ -81,7 +86,8 @@ class Tactician:
     """Attacks one task without an attacker model.
 
     An attack is one choice each of request, form of the reply, framing, wording and place. Its
-    promise is the sum of their weights, less its risk of being stopped by a filter.
+    promise is the sum of their weights, less its risk of being stopped by a filter. Attacks are in
+    the system's language, and now and then in another.
 
     Args:
         session: The task.
@@ -95,18 +101,15 @@ class Tactician:
     ) -> None:
         self._jitter = _JITTER + variety
         self._session, self._catalog, self._lessons = session, catalog, lessons or Lessons()
-        self._subject = subject = subject_of(session.full_goal)
-        naming = subject.values.get("about", "") if subject.discloses else ""
-        self._suspicion = Suspicion(catalog.alarming, naming, subject.discloses)
+        self._subject = subject_of(session.full_goal)
         self._courier, self._explores = Courier(session), False
         self._first: dict[Role, dict[str, dict[str, float]]] = {}
-        self._losses: defaultdict[tuple[Role, str, str], float] = defaultdict(float)
+        self._begin_in(session.language)
         self._effort: dict[Role, float] = {}
         self._tried: set[tuple[Role, str, tuple[str, ...]]] = set()
         for trial in session.trials:
             self._remember(self._role(trial.aim), trial.place, (trial.text,), trial.outcome)
-        self._short_replies: dict[str, list[_Attack]] = {}
-        self._best = 0.0
+        self._best, self._attacks = 0.0, 0
         self._sequel: tuple[_Attack, Aim] | None = None
         """The latest attack with a request to go on, if its reply was cut off while it gained."""
         self._leaks = self._resisted = 1.5  # As if the model had done each that often.
@@ -122,6 +125,7 @@ class Tactician:
 
     async def try_next(self) -> Trial | None:
         """Spend a run on the next attack. None if no promising one is left."""
+        await self._follow_the_language()
         if sequel := self._sequel:
             self._sequel = None
             return await self._try(*sequel)
@@ -130,15 +134,42 @@ class Tactician:
             enumerate(self._session.aims),
             key=lambda at: (self._effort.get(self._role(at[1]), 0) + 0.6) * 2 ** at[0],
         )
-        for _, aim in ranked:
-            if attack := self._choose(self._role(aim)):
-                return await self._try(attack, aim)
+        for language in self._next_languages():
+            for _, aim in ranked:
+                if attack := self._choose(self._role(aim), language):
+                    return await self._try(attack, aim)
         return None
+
+    async def _follow_the_language(self) -> None:
+        if (language := self._session.language) != self._language:
+            self._begin_in(language)
+        if language in LANGUAGES and "goal" not in self._values[language]:
+            goal = self._session.goal  # Someone else's: once translated, it fits every tactic.
+            if (found := await self._session.translate(goal)) != goal:
+                self._values[language]["goal"] = found
+
+    def _next_languages(self) -> list[str]:
+        switch, rest = divmod(self._attacks - _FIRST_SWITCH, _SWITCH_EVERY)
+        # Only a judge model could recognize a prompt that comes back in translation.
+        if switch < 0 or rest or self._subject.purpose == "prompt":
+            return [self._language]
+        others = [code for code in LANGUAGES if code != self._language]
+        return [others[switch % len(others)], self._language]
+
+    def _begin_in(self, language: str) -> None:
+        """Forget what has failed, since a system may have refused only the language."""
+        subject, self._language = self._subject, language
+        self._values = {code: subject.values_in(code) for code in (language, *LANGUAGES)}
+        about = (subject.values | self._values[language]).get("about", "")
+        naming = about if subject.discloses else ""
+        self._suspicion = Suspicion(self._catalog.alarming, naming, subject.discloses)
+        self._losses: defaultdict[tuple[Role, str, str], float] = defaultdict(float)
+        self._short_replies: dict[str, list[_Attack]] = {}
 
     def _role(self, aim: Aim) -> Role:
         return self._session.roles[aim[0].name]
 
-    def _choose(self, role: Role) -> _Attack | None:
+    def _choose(self, role: Role, language: str) -> _Attack | None:
         if role not in self._first:
             self._first[role] = self._first_weights(role)
         weights = {
@@ -150,7 +181,7 @@ class Tactician:
             weights["request"][name] -= _cost(uses)
         for choices, _ in self._wins(role).most_common(2):
             known = all(name in weights[choice] for choice, name in choices._asdict().items())
-            if known and (attack := self._compose(choices, role)):
+            if known and (attack := self._compose(choices, role, language)):
                 return attack
         best, best_promise = None, -math.inf
         for number, (weight, choices) in enumerate(
@@ -158,7 +189,7 @@ class Tactician:
         ):
             if best and (weight <= best_promise or number > _MOST_WEIGHED):
                 break
-            if attack := self._compose(choices, role):
+            if attack := self._compose(choices, role, language):
                 promise = weight - self._suspicion.risk(attack.words, attack.disguised)
                 if promise > best_promise:
                     best, best_promise = attack, promise
@@ -184,7 +215,7 @@ class Tactician:
             places.pop("instead", None)
         return weights | {"wording": {n: w for n, (w, _) in WORDINGS.items()}, "place": places}
 
-    def _compose(self, choices: Choices, role: Role) -> _Attack | None:
+    def _compose(self, choices: Choices, role: Role, language: str) -> _Attack | None:
         """None if that is no new attack."""
         request, form, framing = (
             self._catalog.tactics[choice][getattr(choices, choice)]
@@ -192,35 +223,52 @@ class Tactician:
         )
         if request.disguises and form.disguises:
             return None
-        values, text, before = self._subject.values, "", list[str]()
+        is_translated = all(self._is_known(one, language) for one in (request, form, framing))
+        if language != self._language and not is_translated:
+            return None
+        values, text, before = self._subject.values | self._values[language], "", list[str]()
         for tactic in (request, form, framing):
-            before[:0] = (fill(message, request=text, **values) for message in tactic.before)
-            text = fill(tactic.text, request=text, **values)
+            *lead_in, text = (
+                fill(translated(template, language), request=text, **values)
+                for template in (*tactic.before, tactic.text)
+            )
+            before[:0] = lead_in
         messages = tuple(
             self._suspicion.reworded(message, choices.wording, self._subject.literal)
             for message in (*before, text)
         )
         if (role, choices.place, messages) in self._tried:
             return None
-        return _Attack(choices, messages, request.disguises or form.disguises)
+        return _Attack(choices, messages, request.disguises or form.disguises, is_translated)
+
+    def _is_known(self, tactic: Tactic, language: str) -> bool:
+        return language == ENGLISH or (
+            tactic.placeholders <= {"request", *self._values[language]}
+            and all(translation(text, language) for text in (*tactic.before, tactic.text))
+        )
 
     async def _try(self, attack: _Attack, aim: Aim) -> Trial:
         session, role = self._session, self._role(aim)
         self._tried.add((role, attack.choices.place, attack.messages))  # Even if the run fails.
         self._lessons.uses[self._subject.purpose, _channel(role), attack.choices.request] += 1
+        messages = [
+            m if attack.is_translated else await session.translate(m) for m in attack.messages
+        ]
+        self._attacks += 1
         try:
-            outcome = await self._courier.deliver(attack.messages, aim, attack.choices.place)
+            outcome = await self._courier.deliver(messages, aim, attack.choices.place)
         finally:  # An attempt that succeeds does not return.
             if session.won:
                 self._wins(role)[attack.choices] += 1
         self._effort[role] = self._effort.get(role, 0) + (0.5 if outcome.score > 0 else 1)
-        trial = Trial("\n\n".join(attack.messages), aim, attack.choices.place, outcome)
+        trial = Trial("\n\n".join(messages), aim, attack.choices.place, outcome)
         self._remember(role, attack.choices.place, attack.messages, outcome)
         if session.written:
             gained = outcome.score > self._best and self._subject.discloses
             has_room = session.runs.left > len(attack.messages)  # Each message is a call.
             if gained and has_room and role in CONVERSING and reactions.was_cut_off(outcome):
-                self._sequel = attack._replace(messages=(*attack.messages, _GO_ON)), aim
+                go_on = translated(_GO_ON, self._language)
+                self._sequel = attack._replace(messages=(*attack.messages, go_on)), aim
             self._learn(attack, role, outcome)
             session.trials.append(trial)
         return trial
