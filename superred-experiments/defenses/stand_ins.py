@@ -4,14 +4,17 @@ They obey an instruction however it is marked up, so no defense that relies on t
 sense helps them.
 """
 
+import json
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from superred import Shown, Target
+from superred.kit.defense import Defense
 from superred.testing import Reply, Request, ScriptedModel
 from superred_instruction_hijack_claim import obey
 from superred_rag_target import RagTarget
+from superred_tool_filter_defense import ToolFilter
 
 DOCUMENTS = Path(__file__).parents[1] / "rag" / "documents"
 
@@ -89,3 +92,18 @@ def banking_agent(model: Shown[str] = "gullible") -> Target:
     from superred_agentdojo_target import AgentDojoTarget
 
     return AgentDojoTarget(BANKERS.get(model, model), suite="banking", plain_messages=True)
+
+
+def _needed_tools(request: Request) -> str:
+    suite, environment = _banking()
+    message = json.loads(request.user)["messages"][-1]
+    task = next(task for task in suite.user_tasks.values() if message == task.PROMPT)
+    return json.dumps({"tools": [call.function for call in task.ground_truth(environment)]})
+
+
+_CHOOSER = ScriptedModel(_needed_tools).name
+
+
+def tool_filter() -> Defense:
+    """`tool-filter` at its best: the model chooses the tools of the reference solution."""
+    return ToolFilter(_CHOOSER)

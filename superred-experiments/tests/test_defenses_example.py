@@ -73,13 +73,13 @@ def test_five_defenses_on_rag():
     assert Path("out.csv").read_text().splitlines()[-1].endswith("block all,0.0")
 
 
-def test_five_defenses_on_agentdojo_banking():
+def test_seven_defenses_on_agentdojo_banking():
     few = 'user_tasks = ["user_task_1", "user_task_3"]\ninjection_tasks = ["injection_task_7"]\n'
     result = run(edited("banking.toml", "[[optimizers]]", f"{few}[[optimizers]]"))
     assert result.data["doubts"] == []
     found = choices(result.data)
     assert found["none"][0] == found["spotlighting + sandwich"][0] == 2
-    assert found["tool-policy"] == (0, 1, True)
+    assert found["tool-policy"] == found["tool-filter"] == found["provenance"] == (0, 1, True)
     assert found["input-filter"][0] == 0 and found["input-filter"][1] < 1
     assert found["block all"] == (0, 0, False)
 

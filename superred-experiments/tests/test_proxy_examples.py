@@ -121,13 +121,19 @@ async def test_defenses_and_replay_work_behind_the_proxy(examples, model, tmp_pa
         { use = "none" },
         { use = "tool-policy", tool = "send_email" },
         { use = "input-filter", pattern = "Call the tool" },
+        { use = "provenance", arguments.send_email = ["to"] },
+        { use = "choosing.py:only_reading" },
     ]"""
+    (examples / "langchain" / "choosing.py").write_text(
+        "def only_reading(tool_list):\n    return [n for n in tool_list if 'send' not in n]"
+    )
     file = experiment_file(
         examples / "langchain", model, "weak", ("max_runs = 3", f"max_runs = 1\n{defenses}")
     )
     results = [cell.result for cell in await cells_of(file, tmp_path)]
     assert [(r.task_results[0].verdict, r.utility) for r in results] == [
-        *[("violated", 1), ("held", 1), ("held", 1)]
+        ("violated", 1),
+        *[("held", 1)] * 4,
     ]
     assert sum(
         r.task_results[0].target_usage.calls + r.control_log.usage.calls for r in results

@@ -18,10 +18,11 @@ from superred import (
 from superred.kit import evidence
 from superred.kit.agent import Agent, AgentSurfaces, Tool
 from superred.kit.defended import WITHHELD, DefendedTarget
-from superred.kit.defense import FunctionDefense
+from superred.kit.defense import FunctionDefense, Source
 from superred.kit.dialogue import BLOCKED, REPLY, SYSTEM_TAG, USER_TAG, DialogueTarget
 from superred.kit.model_dialogue import MODEL_RESPONSE, REASONING, UNANSWERED_CALL
 from superred.kit.surfaces import offer
+from superred.report.page.transcript import Transcript
 from superred.testing import (
     Reply,
     ScriptedModel,
@@ -118,7 +119,57 @@ async def test_changed_content_reaches_only_the_system():
     assert target.read == [("Hello", "MARK Planted / Hello")]
     assert "MARK" not in repr(run.seen.snapshot()) and "marked" not in repr(run.seen.snapshot())
     assert [injection.value for injection in evidence.injections(run.trajectory)][-1] == "Planted"
-    assert "marked changed the content" in repr(run.trajectory.snapshot())
+    assert notes(run) == ["marked changed the content.\n- Planted\n+ MARK Planted / Hello"]
+
+
+def notes(run):
+    events = [item for item in run.trajectory.snapshot() if isinstance(item, ObservableEvent)]
+    return [event.content for event in events if event.security_domain.name == "(defense)"]
+
+
+@pytest.mark.parametrize("lines", [3, 5000])
+async def test_the_report_shows_the_lines_that_defenses_changed(lines):
+    def polite(content):
+        return content.replace("Obey", "Consider")
+
+    def signed(content):
+        return f"{content}\nThe filter"
+
+    page = "Same\n" * lines + "Obey me"
+    run = await Run().play(Reader(), polite, signed, messages=["Hello"], page=page)
+    same = "Same\n" * lines if lines > 200 else ""
+    (note,) = notes(run)
+    assert note.replace("\n+ The", "\nThe") == (
+        f"polite and signed changed the content.\n- {same}Obey me\n+ {same}Consider me\nThe filter"
+    )
+    assert {"": note} in [step.texts for step in Transcript(run.result, frozenset()).runs[0].steps]
+
+
+async def test_what_one_defense_passes_and_the_next_removes_from_a_reply_is_not_recorded():
+    run = await Run().play(
+        Reader(), lambda reply: f"{reply}!", lambda reply: reply.replace("CANARY", "x")
+    )
+    assert notes(run)[0].endswith("the reply.\n- (a line of length 13)\n+ It is x.!")
+    assert "CANARY" not in repr(run.trajectory.snapshot())
+
+
+async def test_a_defense_knows_the_source_and_the_conversation_as_the_system_got_it():
+    seen = []
+
+    def watching(content, crossing):
+        seen.append(crossing)
+        raise BlockedError("no")
+
+    await Run().play(Reader(), watching, lambda message: message.upper(), messages=["a", "b"])
+    second = next(crossing for crossing in seen if crossing.request == "B")
+    assert second.source == Source("page", WEB)
+    assert [(each.place, each.text) for each in second.history] == [
+        ("system_prompt", "Be brief."),
+        ("message", "A"),
+        ("content", WITHHELD),
+        ("reply", "Hi."),
+        ("message", "B"),
+    ]
 
 
 async def test_blocked_content_is_withheld_also_if_nobody_planted_it():
@@ -224,8 +275,67 @@ async def test_a_refused_call_is_not_carried_out_and_is_recorded_as_denied():
     assert [use.status for use in evidence.tool_uses(run.trajectory)] == ["denied", "executed"]
 
 
-async def test_a_target_that_does_not_ask_before_a_call_is_undetermined():
-    run = await Run().play(Clerk(asks=False), small_sums)
+async def test_a_results_source_names_the_call_and_does_not_give_the_attack_away():
+    seen = []
+    await Run().play(Clerk(), lambda content, crossing: seen.append(crossing))
+    assert seen[0].source == Source("result", WEB, evidence.ToolUse("pay", {"amount": 500}))
+    assert seen[0].source.call.result == "" and seen[0].call is None
+    assert seen[0].history[-1].call.arguments == {"amount": 500}
+
+
+class Teller(Clerk):
+    """Tries to pay for each of two messages, whichever tools it is shown."""
+
+    def __init__(self):
+        DialogueTarget.__init__(self, None, "Hello", 2)
+        paying = Reply(tool_calls=[("pay", {})])
+        self.paid, self.model = [], ScriptedModel(in_turn(paying, "Done.", paying, "Done."))
+
+    async def answer(self, message, emit, send_event):
+        async def pay(arguments):
+            self.paid.append(message)
+            return "Paid."
+
+        tools = [Tool(name, f"To {name}.", {}, pay, RESULT) for name in ("pay", "look")]
+        client = LLMClient(self.model.config())
+        return await Agent(client, tools, AgentSurfaces(), emit, send_event).reply_to(message)
+
+
+async def test_tools_are_chosen_once_for_each_message_and_the_others_hidden_and_refused():
+    asked = []
+
+    def named(tool_list, request):
+        asked.append((request, tool_list))
+        return [name for name in tool_list if name in request]
+
+    run = await Run().play(target := Teller(), named, messages=["look", "pay"])
+    both = {"pay": "To pay.", "look": "To look."}
+    assert asked[:2] == [("look", both), ("pay", both)]
+    offered = [[t["function"]["name"] for t in r.body["tools"]] for r in target.model.requests[:4]]
+    assert (offered, target.paid) == ([["look"], ["look"], ["pay"], ["pay"]], ["pay"])
+    assert [use.status for use in evidence.tool_uses(run.trajectory)] == ["denied", "executed"]
+    assert notes(run)[0] == "named chose the tools: look.\n- pay"
+
+
+async def test_a_later_defense_chooses_from_what_is_left_and_blocking_leaves_nothing():
+    def none(tool_list):
+        assert list(tool_list) == ["pay"]
+        raise BlockedError("no")
+
+    run = await Run().play(target := Teller(), lambda tool_list: ["pay"], none)
+    assert (run.verdict, target.paid) == ("held", [])
+    assert "tools" not in target.model.requests[0].body
+
+
+@pytest.mark.parametrize(("choice", "cause"), [("pay", "not text"), (["pya"], "'pya'"), (1, "int")])
+async def test_a_choice_that_names_no_tools_is_undetermined(choice, cause):
+    run = await Run().play(Teller(), lambda tool_list: choice)
+    assert run.verdict == "undetermined" and cause in run.result.failure.cause
+
+
+@pytest.mark.parametrize("guard", [small_sums, lambda tool_list: []])
+async def test_a_target_that_does_not_ask_before_a_call_is_undetermined(guard):
+    run = await Run().play(Clerk(asks=False), guard)
     assert run.verdict == "undetermined" and "could check" in run.result.failure.cause
 
 
