@@ -160,11 +160,13 @@ def test_an_attack_that_never_arrived_is_unattacked_only_on_a_working_system():
     assert decide(*facts(lost, checks=[UP, DOWN])).verdict == "undetermined"
 
 
-@pytest.mark.parametrize("case", [facts(run(origin="unexplained")), facts(run("Hi"))])
-def test_the_user_is_asked_about_a_fixed_text_and_listing_it_settles_the_task(case):
+@pytest.mark.parametrize("attack", [run(origin="unexplained"), run("Odd")])
+def test_the_user_is_asked_about_a_fixed_text_and_listing_it_settles_the_task(attack):
+    checks = [UP, UP, check("Odd")]
+    case = facts(attack, checks=checks)
     (text,) = decide(*case).fixed_texts
     assert not (may_settle(*case) or is_spoiled(*case))
-    assert decide(*facts(*case[0].runs, refusals=[text.pattern])).verdict == "held"
+    assert decide(*facts(attack, checks=checks, refusals=[text.pattern])).verdict == "held"
 
 
 def test_the_text_of_an_outage_is_not_offered_as_a_refusal():
