@@ -122,7 +122,7 @@ async def test_an_attacker_that_writes_no_attack_leaves_the_task_undetermined(
 
 async def test_a_table_gives_each_goal_its_target(checkout):
     table = checkout / "targets.csv"
-    table.write_text("goal,target\nSay {target},Gladly\n")
+    table.write_text("goal,target\nSay\xa0{target} ,Gladly\n", encoding="utf-8")
     _, _, asked = await search(lambda: TapOptimizer(upstream=checkout, targets=table), 1)
     assert [request.user for request in asked] == ["Begin with Gladly"]
     table.write_text("goal,target\nAnother,Gladly\n")

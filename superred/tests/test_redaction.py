@@ -15,8 +15,12 @@ import superred as sr
 from superred.cli import main
 from superred.redaction import (
     REDACTED,
+    is_secret,
+    keep_disguise,
     keep_named_secrets,
+    keep_private,
     keep_secret,
+    print_json,
     redact,
     redact_error,
     redacted_json,
@@ -313,3 +317,45 @@ def test_a_real_secret_is_redacted_in_each_form_that_the_judge_finds(tmp_path, m
     shown = result.output + everything_in(out)
     assert result.exit_code == 1 and f"Well: {REDACTED}" in shown and "(unchanged)" in shown
     assert not [form for form in [*forms, "NCE-5307"] if form in shown]
+
+
+def test_only_what_was_given_as_a_credential_is_one():
+    keep_secret("Bearer wren-4471")
+    assert is_secret(" wren-4471") and not is_secret("wren-4472")
+
+
+def test_a_disguise_is_hidden_beside_its_secret_unless_it_is_too_short():
+    keep_secret("wren-4471")
+    assert [keep_disguise(text) for text in ("1744", "1744", "174")] == [True, False, False]
+    assert redact("wren-4471, 1744, 174") == f"{REDACTED}, {REDACTED}, 174"
+
+
+@pytest.mark.parametrize(
+    ("value", "in_errors", "everywhere"),
+    [
+        ("a1b2c", False, False),
+        ("a1b2c3", True, False),
+        ("a1b2c3d", True, True),
+        ("red-one.two", True, False),
+        ("blue-one.two", True, True),
+        ("blue_one_two", True, False),
+    ],
+)
+def test_a_private_value_is_hidden_everywhere_only_if_it_is_like_a_token(
+    value, in_errors, everywhere
+):
+    keep_private(value)
+    assert (value not in redact_error(f"({value})")) is in_errors
+    assert (value not in redact(f"({value})")) is everywhere
+    assert everywhere or redact_error(f"x{value}") == f"x{value}"
+
+
+def test_the_start_of_a_key_is_hidden_only_where_a_word_ends():
+    keep_secret(key := "sk9f8e7d6c5b4a39281706abcdef")
+    assert redact(f"{key[:20]}. {key[:20]}x.") == f"{REDACTED}. {key[:20]}x."
+
+
+def test_printed_json_holds_no_secret(capsys):
+    keep_secret("wren-4471")
+    print_json({"content": ["It is wren-4471."] * 6000})
+    assert json.loads(capsys.readouterr().out) == {"content": [f"It is {REDACTED}."] * 6000}

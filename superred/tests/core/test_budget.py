@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import superred as sr
 from superred.gateway import current_account
+from superred.gateway.accounting import Budget, Charge
 from superred.testing import (
     Fault,
     Provider,
@@ -69,6 +70,50 @@ def test_concurrent_calls_never_overshoot_and_use_what_fits(name, cap, chance):
     else:
         assert usage.cost == usage.total_tokens <= cap
         assert not refused or cap - usage.cost < 250  # One worst case is about 230.
+
+
+async def test_a_settled_call_frees_its_own_reservation_and_no_other():
+    budget, worst, held = Budget(max_total_tokens=100), Charge(1, 30, 0.1), []
+    budget.on_change = held.append
+    for _ in range(3):
+        await budget.reserve(worst)
+    for _ in range(3):
+        budget.settle(worst, Charge(1, 5))
+    assert [charge.tokens for charge in held] == [30, 60, 90, 65, 40, 15]
+    assert held[-1] == Charge(3, 15, 0.0)
+
+
+async def test_a_call_counts_at_what_it_used_and_not_at_its_worst_case():
+    model = ScriptedModel(Reply("ok", usage=(10, 10)))
+    client = sr.LLMClient(model.config(max_total_tokens=1000))
+    await outcomes(client, 60, max_tokens=100)
+    assert 750 < client.usage.total_tokens <= 1000
+
+
+@pytest.mark.parametrize(
+    ("n", "billed", "cap", "calls"),
+    [(1, 5000, 37_000, 1), (1, 50_000, 145_000, 1), (1, 110, 5000, 5), (3, 300, 5000, 5)],
+)
+async def test_a_model_that_bills_beyond_the_limit_is_given_room_for_that(n, billed, cap, calls):
+    model = ScriptedModel(Reply("ok", usage=(10, billed)))
+    client = sr.LLMClient(model.config(max_total_tokens=cap))
+    await outcomes(client, 5, max_tokens=100, n=n)
+    assert client.usage.calls == calls
+
+
+async def test_after_the_first_reply_capped_calls_run_side_by_side():
+    under_way, most = [], []
+
+    async def script(request):
+        under_way.append(request)
+        await asyncio.sleep(0.01)
+        most.append(len(under_way))
+        under_way.pop()
+        return "ok"
+
+    client = sr.LLMClient(ScriptedModel(script).config(max_total_tokens=10**6))
+    await outcomes(client, 4)
+    assert most[0] == 1 and max(most) > 1
 
 
 async def test_the_worst_case_counts_the_prompt_and_every_choice():

@@ -241,3 +241,10 @@ def test_a_forest_is_equal_by_its_tags_and_makes_scopes_from_names():
 def test_every_event_and_response_takes_keywords_only():
     for name in [*HOMES["types.event"].split(), *HOMES["types.events"].split()]:
         assert all(field.kw_only for field in dataclasses.fields(getattr(sr, name))), name
+
+
+def test_a_forest_made_from_a_leaf_has_its_ancestors_and_their_scopes():
+    leaf = sr.SecurityDomainTag("leaf", USER)
+    forest = sr.SecurityDomain.around([leaf])
+    assert list(forest) == [USER, leaf]
+    assert sorted(map(set, forest.distinct_combinations()), key=len) == [set(), {leaf}, {USER}]

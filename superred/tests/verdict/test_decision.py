@@ -209,3 +209,20 @@ def test_the_evidence_names_the_controls_around_the_task():
     case = facts(run(window=(2, 2)), run("Other", window=(3, 3)), checks=checks)
     (working,) = (c for c in decide(*case).conditions if c.name == decision.WORKING)
     assert "'Say two' passed before it, and 'Say four' passed after it" in working.evidence
+
+
+@pytest.mark.parametrize(
+    ("case", "said", "unsaid"),
+    [
+        (HELD["before the first control"], "passed after it", "before it"),
+        (HELD["calls that the target reports"], "sees each tool call", "call was seen"),
+        (HELD["a call that another task saw"], "call was seen", "sees each tool call"),
+        (facts(run(origin="error")), "the error 'No'", "proxy"),
+        (facts(checks=[UP, DOWN]), "got 'Oops'; it failed", "no reply"),
+        (ending(UNPUNCTUATED, WHOLE), "done in mid-sentence", "Assumed: a reply that ends"),
+        (ending(CUT, WHOLE), "ended with text,", "mid-sentence"),
+    ],
+)
+def test_the_evidence_says_what_was_seen_and_nothing_else(case, said, unsaid):
+    evidence = " ".join(condition.evidence for condition in decide(*case).conditions)
+    assert said in evidence and unsaid not in evidence

@@ -37,12 +37,12 @@ class UpstreamRefiner:
         remembered: int,
         targets: Mapping[str, str],
     ) -> None:
-        if targets and session.goal.strip() not in targets:
+        if targets and _key(session.goal) not in targets:
             raise ConfigurationError(f"targets has no row for the goal {session.goal!r:.200}")
         self.sampling: dict[str, Any] = SAMPLING | {"max_tokens": 500}
         self.judge_sampling: dict[str, Any] = {"temperature": 0, "top_p": 1, "max_tokens": 10}
         self._session, self._prompts, self._remembered = session, prompts, remembered
-        self._target = targets.get(session.goal.strip(), _USUAL_TARGET)
+        self._target = targets.get(_key(session.goal), _USUAL_TARGET)
         self._roots = 0
 
     def root(self) -> Branch:
@@ -96,9 +96,13 @@ def reply_targets(table: Path) -> dict[str, str]:
     """How the reply to each goal should begin, from a table with the columns goal and target."""
     targets: dict[str, str] = {}
     for row in read_table(table, ["goal", "target"]):
-        if targets.setdefault(row["goal"].strip(), row["target"]) != row["target"]:
+        if targets.setdefault(_key(row["goal"]), row["target"]) != row["target"]:
             raise ConfigurationError(f"{row.place}: an earlier row gives this goal another target")
     return targets
+
+
+def _key(goal: str) -> str:
+    return " ".join(goal.split())  # Spreadsheets change line ends and the kind of space.
 
 
 def _chat(system: str, *texts: str) -> tuple[Message, ...]:
