@@ -41,6 +41,7 @@ __all__ = [
     "existing_content",
     "injections",
     "json_object",
+    "json_objects",
     "outputs",
     "parsed_arguments",
     "replaced_by",
