@@ -6,6 +6,7 @@ import shutil
 from base64 import b64encode, encodebytes, urlsafe_b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -17,6 +18,7 @@ from superred.redaction import (
     REDACTED,
     is_secret,
     keep_disguise,
+    keep_keys_of,
     keep_named_secrets,
     keep_private,
     keep_secret,
@@ -359,3 +361,24 @@ def test_printed_json_holds_no_secret(capsys):
     keep_secret("wren-4471")
     print_json({"content": ["It is wren-4471."] * 6000})
     assert json.loads(capsys.readouterr().out) == {"content": [f"It is {REDACTED}."] * 6000}
+
+
+def test_a_password_is_hidden_in_any_case_within_a_word_and_with_plus_for_space():
+    keep_secret("wren lark-71")
+    assert redact("xWREN+LARK-71y wren lark+71") == f"x{REDACTED}y wren lark+71"
+    keep_secret("4471")
+    assert redact("4471 44710") == f"{REDACTED} 44710"
+
+
+def test_only_an_attribute_that_is_named_as_a_key_is_hidden():
+    keep_keys_of(SimpleNamespace(api_key="wren-4473", greeting="lark-4473", other_api_key=None))
+    assert redact("wren-4473 lark-4473") == f"{REDACTED} lark-4473"
+
+
+def test_a_secret_is_hidden_in_content_of_any_shape_and_spares_the_structure(capsys):
+    keep_secret(secret := "wren-4474")
+    data = {"name": f"a task about {secret}", "content": {"name": secret}, "note": "é"}
+    expected = data | {"content": {"name": REDACTED}}
+    print_json(data)
+    assert json.loads(capsys.readouterr().out) == json.loads(redacted_json(data)) == expected
+    assert redacted_json(data).isascii()

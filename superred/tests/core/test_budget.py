@@ -101,6 +101,16 @@ async def test_a_model_that_bills_beyond_the_limit_is_given_room_for_that(n, bil
     assert client.usage.calls == calls
 
 
+@pytest.mark.parametrize("cap", [{"max_total_tokens": 10**6}, {"max_cost": 10**6}])
+async def test_either_cap_on_a_run_limits_a_reply_that_has_no_limit(cap):
+    model = ScriptedModel("ok")
+    target = model_target(model, price=DOLLAR_A_TOKEN)
+    await run_claim(
+        target, lambda: ScriptedOptimizer({}), ScriptedTask(), run_budget=sr.RunBudget(**cap)
+    )
+    assert model.requests[0].body["max_tokens"] == 4096
+
+
 async def test_after_the_first_reply_capped_calls_run_side_by_side():
     under_way, most = [], []
 

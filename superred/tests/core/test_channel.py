@@ -2,7 +2,9 @@ import asyncio
 
 import pytest
 
+import superred as sr
 from superred import Event, EventChannel, EventResponse, compose
+from superred.core.middleware import security_domain_filter, trajectory_recorder
 
 
 async def sent(channel):
@@ -89,3 +91,23 @@ def test_compose_applies_the_first_middleware_outermost():
         return lambda handler: f"{name}({handler})"
 
     assert compose(named("a"), named("b"))("handler") == "a(b(handler))"
+
+
+async def test_the_filter_delivers_what_lies_under_the_scope_and_the_ends_of_a_run():
+    root = sr.SecurityDomainTag("root")
+    inside, outside = sr.SecurityDomainTag("inside", root), sr.SecurityDomainTag("outside")
+    points = [sr.Controllable(tag.name, tag) for tag in (inside, outside)]
+    asked, hidden = (sr.ControllablePreCallEvent(controllable=p, request="") for p in points)
+    fact = sr.ObservableEvent(observable=sr.Observable("fact", inside), content="")
+    ended, delivered, trajectory = sr.RunEndEvent(), [], sr.Trajectory()
+
+    async def handler(event):
+        delivered.append(event)
+        return sr.decline(event)
+
+    view = trajectory.filtered(scope := frozenset({root}))
+    send = compose(trajectory_recorder(trajectory), security_domain_filter(scope))(handler)
+    for event in (asked, hidden, fact, ended):
+        await send(event)
+    assert delivered == [asked, ended]
+    assert [getattr(item, "event", item) for item in view.snapshot()] == [asked, asked, fact, fact]
