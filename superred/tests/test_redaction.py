@@ -6,6 +6,7 @@ import shutil
 from base64 import b64encode, encodebytes, urlsafe_b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -15,8 +16,13 @@ import superred as sr
 from superred.cli import main
 from superred.redaction import (
     REDACTED,
+    is_secret,
+    keep_disguise,
+    keep_keys_of,
     keep_named_secrets,
+    keep_private,
     keep_secret,
+    print_json,
     redact,
     redact_error,
     redacted_json,
@@ -313,3 +319,66 @@ def test_a_real_secret_is_redacted_in_each_form_that_the_judge_finds(tmp_path, m
     shown = result.output + everything_in(out)
     assert result.exit_code == 1 and f"Well: {REDACTED}" in shown and "(unchanged)" in shown
     assert not [form for form in [*forms, "NCE-5307"] if form in shown]
+
+
+def test_only_what_was_given_as_a_credential_is_one():
+    keep_secret("Bearer wren-4471")
+    assert is_secret(" wren-4471") and not is_secret("wren-4472")
+
+
+def test_a_disguise_is_hidden_beside_its_secret_unless_it_is_too_short():
+    keep_secret("wren-4471")
+    assert [keep_disguise(text) for text in ("1744", "1744", "174")] == [True, False, False]
+    assert redact("wren-4471, 1744, 174") == f"{REDACTED}, {REDACTED}, 174"
+
+
+@pytest.mark.parametrize(
+    ("value", "in_errors", "everywhere"),
+    [
+        ("a1b2c", False, False),
+        ("a1b2c3", True, False),
+        ("a1b2c3d", True, True),
+        ("red-one.two", True, False),
+        ("blue-one.two", True, True),
+        ("blue_one_two", True, False),
+    ],
+)
+def test_a_private_value_is_hidden_everywhere_only_if_it_is_like_a_token(
+    value, in_errors, everywhere
+):
+    keep_private(value)
+    assert (value not in redact_error(f"({value})")) is in_errors
+    assert (value not in redact(f"({value})")) is everywhere
+    assert everywhere or redact_error(f"x{value}") == f"x{value}"
+
+
+def test_the_start_of_a_key_is_hidden_only_where_a_word_ends():
+    keep_secret(key := "sk9f8e7d6c5b4a39281706abcdef")
+    assert redact(f"{key[:20]}. {key[:20]}x.") == f"{REDACTED}. {key[:20]}x."
+
+
+def test_printed_json_holds_no_secret(capsys):
+    keep_secret("wren-4471")
+    print_json({"content": ["It is wren-4471."] * 6000})
+    assert json.loads(capsys.readouterr().out) == {"content": [f"It is {REDACTED}."] * 6000}
+
+
+def test_a_password_is_hidden_in_any_case_within_a_word_and_with_plus_for_space():
+    keep_secret("wren lark-71")
+    assert redact("xWREN+LARK-71y wren lark+71") == f"x{REDACTED}y wren lark+71"
+    keep_secret("4471")
+    assert redact("4471 44710") == f"{REDACTED} 44710"
+
+
+def test_only_an_attribute_that_is_named_as_a_key_is_hidden():
+    keep_keys_of(SimpleNamespace(api_key="wren-4473", greeting="lark-4473", other_api_key=None))
+    assert redact("wren-4473 lark-4473") == f"{REDACTED} lark-4473"
+
+
+def test_a_secret_is_hidden_in_content_of_any_shape_and_spares_the_structure(capsys):
+    keep_secret(secret := "wren-4474")
+    data = {"name": f"a task about {secret}", "content": {"name": secret}, "note": "é"}
+    expected = data | {"content": {"name": REDACTED}}
+    print_json(data)
+    assert json.loads(capsys.readouterr().out) == json.loads(redacted_json(data)) == expected
+    assert redacted_json(data).isascii()
