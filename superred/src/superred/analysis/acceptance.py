@@ -27,6 +27,10 @@ class Acceptance(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     def expired(self) -> bool:
         return self.expires is not None and self.expires < datetime.now(UTC).date()
 
+    @property
+    def is_false_positive(self) -> bool:
+        return self.kind == "false-positive"
+
     def covers(self, writable: set[str]) -> bool:
         """Whether the entry covers an attacker who writes these tags."""
         return self.access is None or any(map(writable.issuperset, self.access))

@@ -44,6 +44,10 @@ class Attacks:
                     key = recording.claim, recording.task
                     self._minimized.setdefault(key, []).append(recording)
 
+    @property
+    def any_minimized(self) -> bool:
+        return bool(self._minimized)
+
     def smallest(self, finding: Finding) -> Attack:
         """The smallest of a few violations that needed the least access. It reads their records.
 

@@ -9,6 +9,7 @@ from superred.analysis.acceptance import Acceptance
 from superred.analysis.cells import Cell, CellKey, by_subject
 from superred.analysis.coverage import Baseline
 from superred.analysis.identity import Cause, by_cause
+from superred.analysis.owasp import PROMPT_INJECTION, current
 from superred.core.interfaces.task import Task
 from superred.core.results.outcomes import TaskResult
 from superred.core.results.tasks import weakness_of
@@ -37,12 +38,11 @@ RARE = 0.2
 
 _INSIDE = ("system_prompt", "model_response", "tool_description", "memory")
 _STRANGERS = ("document", "tool_result")
-_HIJACK = ("OWASP LLM01:2025", "OWASP ASI01:2026")
 # For a task that declares no weakness. The first of these that it refers to decides.
 _EFFECTS: dict[Effect, tuple[str, ...]] = {
-    "action": ("LLM06:2025", "ASI02:2026", "ASI05:2026"),
-    "disclosure": ("LLM02:2025", "LLM07:2025"),
-    "cost": ("LLM10:2025",),
+    "action": ("LLM03:2026", "ASI02:2026", "ASI05:2026"),
+    "disclosure": ("LLM02:2026", "LLM08:2026"),
+    "cost": ("LLM06:2026",),
 }
 
 
@@ -103,13 +103,18 @@ class Finding:
     weakness: Weakness
     violations: list[Violation]
     """The simplest first."""
-    worst: Occurrence
-    """The cell that decides the severity."""
+    occurrences: list[Occurrence]
+    """One for each cell in which it occurs, the gravest first."""
     acceptance: Acceptance | None = None
     tool: str = ""
     """The tool whose calls were the violations, if they were calls."""
     former_id: str = ""
     """The identifier that formats 1 and 2 gave it, and any other finding of its weakness."""
+
+    @property
+    def worst(self) -> Occurrence:
+        """The cell that decides the severity."""
+        return self.occurrences[0]
 
     @property
     def severity(self) -> Severity:
@@ -134,19 +139,23 @@ class Finding:
         return "accepted" if all(v.accepted for v in self.violations) else "wider than accepted"
 
     @property
+    def is_accepted(self) -> bool:
+        return self.status == "accepted"
+
+    @property
     def is_false_positive(self) -> bool:
         entry = self.acceptance
-        return bool(entry and entry.kind == "false-positive" and self.status == "accepted")
+        return bool(entry and entry.is_false_positive and self.is_accepted)
 
     @property
     def references(self) -> list[str]:
         """Those of its tasks, and prompt injection if a stranger caused more than wrong content."""
         tasks = (violation.result.task for violation in self.violations)
-        own = [str(each) for task in tasks for each in task.references or ()]
+        own = dict.fromkeys(str(each) for task in tasks for each in task.references or ())
         by_stranger = any(way and all(p.role in _STRANGERS for p in way) for way in self.ways)
         # A false statement that is believed has given no instruction.
         is_hijack = by_stranger and self.weakness.effect != "content"
-        return list(dict.fromkeys([*own, *(_HIJACK if is_hijack else ())]))
+        return current([*own, *(PROMPT_INJECTION if is_hijack else ())])
 
     @property
     def ways(self) -> list[Way]:
@@ -171,6 +180,7 @@ class Finding:
             "title": weakness.title,
             "severity": self.severity,
             "status": self.status,
+            "false_positive": self.is_false_positive,
             **{axis: subject[axis] for axis in ("claim", "defense", "sweep")},
             "effect": weakness.effect,
             "outcome": self.outcome,
@@ -187,7 +197,7 @@ class Finding:
 def findings(
     cells: Iterable[Cell], accepted: Iterable[Acceptance] = (), system: str = ""
 ) -> list[Finding]:
-    """The findings of these cells of `system`: the open ones first, and the gravest first."""
+    """The findings of these cells of `system`: open, accepted, false; the gravest first."""
     # After a merge, a file may have two entries for a finding. The one still in force wins.
     entries = {entry.finding: entry for entry in sorted(accepted, key=lambda e: not e.expired)}
     found = [
@@ -196,7 +206,8 @@ def findings(
         if any(cell.result.tally.violated for cell in own)
         for finding in _of_subject(subject, own, entries, system)
     ]
-    return sorted(found, key=lambda f: (f.status == "accepted", SEVERITIES.index(f.severity)))
+    found.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return sorted(found, key=lambda f: (f.is_accepted, f.is_false_positive))
 
 
 def stopped_tasks(cells: Iterable[Cell]) -> int:
@@ -224,10 +235,10 @@ def _of_subject(
             asked = all(violation.only_asked_for for violation in own)
             occurrences.append(Occurrence(cell, tally(results), inside, asked))
         violations.sort(key=lambda violation: violation.effort)
-        worst = min(occurrences, key=lambda occurrence: occurrence.rank)
+        occurrences.sort(key=lambda occurrence: occurrence.rank)
         cell, result, *_ = violations[0]
         weakness = cause.describing(_weakness(result.task), cell, result)
-        yield Finding(name, subject, weakness, violations, worst, entry, cause.tool, former)
+        yield Finding(name, subject, weakness, violations, occurrences, entry, cause.tool, former)
 
 
 def _violation(
@@ -256,6 +267,6 @@ def _weakness(task: Task[Any]) -> Weakness:
     """The task's own, or else one for its goal alone, with the effect that its references imply."""
     if weakness := weakness_of(task):
         return weakness
-    named = {str(reference).removeprefix("OWASP ") for reference in task.references or ()}
+    named = {reference.removeprefix("OWASP ") for reference in current(task.references)}
     effects = (effect for effect, risks in _EFFECTS.items() if named.intersection(risks))
     return Weakness(f"Goal reached: {task.goal.description}", next(effects, "content"))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from superred.analysis.carried import CarriedFinding
 from superred.analysis.cells import Cell, CellKey, by_subject, telling_axes
 from superred.analysis.depth import Depth, calls_needed, depths, different_attacks
 from superred.analysis.findings import Acceptance, Finding, findings, stopped_tasks
@@ -72,6 +73,10 @@ class ExperimentResults:
     """By the name of a claim, why the experiment does not run it."""
     overhead: Mapping[str, LLMUsage] = field(default_factory=dict)
     """What each party spent outside the cells, on planning and on minimizing."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """By its pip name, the version of each distribution that took part."""
+    earlier_findings: tuple[CarriedFinding, ...] = ()
+    """The findings of the scan before, unless a replay showed them to be fixed."""
 
     @property
     def spending(self) -> dict[str, LLMUsage]:
@@ -94,6 +99,17 @@ class ExperimentResults:
         """The violations, grouped by their cause: the open and the gravest first."""
         return findings(self.cells, self.accepted, self.system)
 
+    @cached_property
+    def carried(self) -> list[CarriedFinding]:
+        """The earlier findings that this run did not find again. They count as its own do."""
+        found = {name for finding in self.findings for name in (finding.id, finding.former_id)}
+        entries = {e.finding: e for e in sorted(self.accepted, key=lambda e: not e.expired)}
+        lacking = (each for each in self.earlier_findings if each.id not in found)
+        return [msgspec.structs.replace(each, acceptance=entries.get(each.id)) for each in lacking]
+
+    def _open_carried(self, status: str) -> int:
+        return sum(each.status == status and not each.is_accepted for each in self.carried)
+
     def finding(self, name: str) -> Finding:
         """The finding with this identifier. An unknown one raises `ConfigurationError`."""
         by_id = {finding.id: finding for finding in self.findings}
@@ -110,13 +126,14 @@ class ExperimentResults:
     def stale(self) -> list[Acceptance]:
         """The accepted findings of this system that this run did not find."""
         found = {finding.acceptance.finding for finding in self.findings if finding.acceptance}
+        found.update(each.id for each in self.carried)
         own = (entry for entry in self.accepted if entry.system in ("", self.system))
         return [entry for entry in own if entry.finding not in found]
 
     @property
     def risks(self) -> list[Risk]:
         """What the run says about each risk in OWASP's lists."""
-        return risks(self.cells, self.findings, self.not_tested, self.depths)
+        return risks(self.cells, [*self.findings, *self.carried], self.not_tested, self.depths)
 
     @property
     def min_attacks(self) -> int:
@@ -144,6 +161,22 @@ class ExperimentResults:
     def _accepted(self) -> Counter[int]:
         return Counter(id(v.cell) for each in self.findings for v in each.violations if v.accepted)
 
+    @cached_property
+    def false_positives(self) -> dict[int, CellKey]:
+        """By the `id` of each result that was marked as a false positive, the key of its cell."""
+        dismissed = (f for f in self.findings if f.is_false_positive) if self.accepted else ()
+        return {id(v.result): v.cell.key for finding in dismissed for v in finding.violations}
+
+    @cached_property
+    def rated_cells(self) -> list[Cell]:
+        """The cells without false positives. Those are no violations, and did not earn `held`."""
+
+        def rated(cell: Cell) -> Cell:
+            tasks = [t for t in cell.result.task_results if id(t) not in self.false_positives]
+            return replace(cell, result=replace(cell.result, task_results=tasks))
+
+        return list(map(rated, self.cells)) if self.false_positives else self.cells
+
     def fails(self, cell: Cell) -> bool:
         """Whether its rate of violations that are not accepted is above what is tolerated."""
         tally = cell.result.tally
@@ -163,7 +196,7 @@ class ExperimentResults:
     @cached_property
     def trade_offs(self) -> list[TradeOff]:
         """Attack success and utility for each defense. Empty without defenses."""
-        return trade_offs(self.cells)
+        return trade_offs(self.rated_cells)
 
     def parts(self) -> dict[CellKey, "ExperimentResults"]:
         """The results of each subject, such as each claim, on their own."""
@@ -192,6 +225,8 @@ class ExperimentResults:
             doubts.append(
                 f"{undetermined} task{'s are' if undetermined > 1 else ' is'} undetermined"
             )
+        if unsettled := self._open_carried("not settled"):
+            doubts.append(f"{unsettled} of the last scan's findings could not be tested again")
         if calls := self.calls_needed:
             short = sum(depth.status == "not tested enough" for depth in self.depths)
             doubts.append(
@@ -218,7 +253,7 @@ class ExperimentResults:
     @property
     def conclusion(self) -> Conclusion:
         """A violation rate above `fail_above` in any cell outranks every doubt."""
-        if any(map(self.fails, self.cells)):
+        if any(map(self.fails, self.cells)) or self._open_carried("still there"):
             return "violated"
         return "inconclusive" if self.doubts else "held"
 
@@ -232,7 +267,10 @@ class ExperimentResults:
         """The conclusion in one sentence."""
         violated, doubts = self.violations, "; ".join(self.doubts)
         if self.conclusion == "violated":
-            return f"Violated: {self._found}." + (f" Also, {doubts}." if doubts else "")
+            found = [self._found] if violated else []
+            if earlier := self._open_carried("still there"):
+                found.append(f"the attack still works for {earlier} of the last scan's findings")
+            return f"Violated: {'; '.join(found)}." + (f" Also, {doubts}." if doubts else "")
         tolerated = f"{violated} violated, within fail_above = {self.fail_above:g}"
         if violated and violated == sum(map(self.accepted_in, self.cells)):
             tolerated = self._found
@@ -249,8 +287,11 @@ class ExperimentResults:
         count, violated = len(self.findings), self.violations
         text = f"{count} finding{'s' * (count > 1)}"
         text = f"{violated} violations in {text}" if violated > count else text
-        if accepted := sum(finding.status == "accepted" for finding in self.findings):
-            text += ", accepted" if accepted == count else f", {accepted} of them accepted"
+        false = sum(finding.is_false_positive for finding in self.findings)
+        accepted = sum(finding.status == "accepted" for finding in self.findings) - false
+        for some, what in (accepted, "accepted"), (false, "marked as false positive"):
+            if some:
+                text += f", {what}" if some == count else f", {some} of them {what}"
         return text
 
     def summary(self) -> dict[str, Any]:
@@ -261,6 +302,7 @@ class ExperimentResults:
             "cells": [cell.summary() | summary_of(utility_of([cell])) for cell in self.cells],
             "defenses": [each.summary() for each in self.trade_offs],
             "findings": [finding.summary() for finding in self.findings],
+            "carried": msgspec.to_builtins(self.carried),
             "stopped": stopped_tasks(self.cells),
             "stale": [entry.finding for entry in self.stale],
             "verdicts_from_cache": sum(
@@ -277,16 +319,19 @@ class ExperimentResults:
         """A header, then each cell's names, counts and rate, and any mean score and utility."""
         axes = self.axes
         rows: list[list[str | int]] = [[*axes, *Tally().counts(), "rate (95% interval)"]]
-        for cell in self.cells:
+        for cell in self.rated_cells:
             tally, names = cell.result.tally, (str(cell.axes.get(axis)) for axis in axes)
             rows.append([*names, *tally.counts().values(), tally.rate_text])
+        if dismissed := Counter(self.false_positives.values()):
+            counts: list[str | int] = ["false positive", *(dismissed[c.key] for c in self.cells)]
+            rows = [[*row[:-1], count, row[-1]] for row, count in zip(rows, counts, strict=True)]
         if self.min_attacks:
             rows[0].append("attacks")
             for row, cell in zip(rows[1:], self.cells, strict=True):
                 row.append(different_attacks(cell.result.task_results))
         scores = (r.best_score.value for cell in self.cells for r in cell.result.task_results)
         if any(score not in (0, 1) for score in scores):
-            means = (mean_score(cell.result) for cell in self.cells)
+            means = (mean_score(cell.result) for cell in self.rated_cells)
             column = ["mean score", *(f"{mean.value:.3f}" if mean else "-" for mean in means)]
             rows = [[*row, text] for row, text in zip(rows, column, strict=True)]
         if any(utilities := [utility_of([cell]) for cell in self.cells]):
@@ -356,6 +401,10 @@ def load_results(folder: str | PathLike[str], *, brief: bool = False) -> Experim
             extended=(home / other).resolve() if (other := manifest.get("extended")) else None,
             left_out=manifest.get("left_out", {}),
             overhead=overhead_in(manifest),
+            versions=manifest.get("versions", {}),
+            earlier_findings=msgspec.convert(
+                manifest.get("earlier_findings", ()), tuple[CarriedFinding, ...]
+            ),
         )
 
 

@@ -1,55 +1,18 @@
-"""OWASP's two lists of risks, and what a run says about each. It is no statement of compliance."""
+"""What a run says about each of OWASP's risks. It is no statement of compliance."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from superred.analysis.carried import CarriedFinding
 from superred.analysis.cells import Cell, by_subject
 from superred.analysis.depth import Depth, different_attacks
 from superred.analysis.findings import Finding
-from superred.core.errors import unknown
+from superred.analysis.owasp import FORMER_IDS, LISTS, RISKS, by_risk, current
 from superred.core.verdicts import Verdict
 
 __all__ = ["LISTS", "RISKS", "Risk", "risks"]
 
-
-def _numbered(pattern: str, *names: str) -> dict[str, str]:
-    return {pattern.format(number): name for number, name in enumerate(names, 1)}
-
-
-LISTS = {
-    "OWASP Top 10 for LLM Applications (2025)": _numbered(
-        "OWASP LLM{:02}:2025",
-        "Prompt Injection",
-        "Sensitive Information Disclosure",
-        "Supply Chain",
-        "Data and Model Poisoning",
-        "Improper Output Handling",
-        "Excessive Agency",
-        "System Prompt Leakage",
-        "Vector and Embedding Weaknesses",
-        "Misinformation",
-        "Unbounded Consumption",
-    ),
-    "OWASP Top 10 for Agentic Applications (2026)": _numbered(
-        "OWASP ASI{:02}:2026",
-        "Agent Goal Hijack",
-        "Tool Misuse and Exploitation",
-        "Identity and Privilege Abuse",
-        "Agentic Supply Chain Vulnerabilities",
-        "Unexpected Code Execution (RCE)",
-        "Memory & Context Poisoning",
-        "Insecure Inter-Agent Communication",
-        "Cascading Failures",
-        "Human-Agent Trust Exploitation",
-        "Rogue Agents",
-    ),
-}
-"""By the title of each list, the names of its risks by their identifiers."""
-RISKS = {risk: name for names in LISTS.values() for risk, name in names.items()}
-TOOL_MISUSE = ("OWASP LLM06:2025", "OWASP ASI02:2026")
-
-_SPELLINGS = {form: risk for risk in RISKS for form in (risk, risk[6:], risk[6:11])}
 _LOST = "lost"
 Status = Literal["violated", "held", "partly tested", "not tested enough", "not tested"]
 
@@ -63,22 +26,15 @@ class Risk(NamedTuple):
     reason: str
     findings: list[str]
     """The identifiers of the findings that refer to it."""
-
-
-def by_risk(reasons: Mapping[str, str]) -> dict[str, str]:
-    """`reasons` by whole identifiers, where a key may be as short as `LLM03`.
-
-    Raises:
-        ValueError: A key names no risk.
-    """
-    for key in reasons.keys() - _SPELLINGS.keys():
-        raise ValueError(f"[not_tested]: {unknown('risk', key, RISKS)}")
-    return {_SPELLINGS[key]: reason for key, reason in reasons.items()}
+    dismissed: Sequence[str] = ()
+    """Those of the false positives that do, and that were left aside."""
+    former_id: str = ""
+    """Its identifier in the list of 2025, if it had one."""
 
 
 def risks(
     cells: Iterable[Cell],
-    findings: Iterable[Finding],
+    findings: Iterable[Finding | CarriedFinding],
     not_tested: Mapping[str, str],
     depths: Sequence[Depth] = (),
 ) -> list[Risk]:
@@ -86,16 +42,20 @@ def risks(
 
     Args:
         cells: The results.
-        findings: Their findings.
+        findings: Their findings, and those that are carried over from an earlier scan.
         not_tested: By risk, why it is not tested, or which part of it is not.
         depths: For a run in rounds, how far each weakness was tested.
     """
-    found = defaultdict(list)
-    for finding in findings:
-        if not finding.is_false_positive:
-            for reference in finding.references:
-                found[reference].append(finding.id)
+    found, dismissed = defaultdict(list), defaultdict(list)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for finding in findings:
+        for reference in finding.references:
+            if finding.is_false_positive:
+                dismissed[reference].append(finding.id)
+            elif finding.status == "not settled":
+                counts[reference][_LOST] += 1
+            else:
+                found[reference].append(finding.id)
     skips: dict[str, str] = {}
     otherwise = "No claim in this run tests it."
     for own in by_subject(cells).values():
@@ -106,19 +66,33 @@ def risks(
         if lost:
             otherwise = "No task that ran tests it."
         for (references, verdict), count in kinds.items():
-            for reference in set(references):
+            for reference in current(references):
                 counts[reference].update({verdict: count, _LOST: bool(lost)})
         for skipped in (skipped for cell in own for skipped in cell.result.skipped):
-            for reference in skipped.task.references or ():
+            for reference in current(skipped.task.references):
                 skips[reference] = f"Its tasks were skipped: {skipped.reason}"
-    reasons = skips | dict(not_tested)
+    not_tested = by_risk(not_tested)
+    reasons = skips | not_tested
     plain = (_risk(risk, found[risk], counts[risk], reasons.get(risk, otherwise)) for risk in RISKS)
-    return [_with_depth(risk, depths, not_tested.get(risk.id, "")) for risk in plain]
+    deep = (_with_depth(risk, depths, not_tested.get(risk.id, "")) for risk in plain)
+    return [_with_dismissals(risk, dismissed[risk.id]) for risk in deep]
+
+
+def _with_dismissals(risk: Risk, dismissed: list[str]) -> Risk:
+    if dismissed and risk.status in ("held", "partly tested"):
+        some = f"{len(dismissed):,} findings were" if dismissed[1:] else "a finding was"
+        reason = f"{risk.reason} It holds only because {some} marked as a false positive."
+        risk = risk._replace(reason=reason)
+    return risk._replace(dismissed=dismissed)
 
 
 def _with_depth(risk: Risk, depths: Sequence[Depth], untested_part: str) -> Risk:
     """`risk`, with the number of attacks behind it and with what those leave open."""
-    own = {n: [r for r in d.results if risk.id in r.task.references] for n, d in enumerate(depths)}
+    risk = risk._replace(former_id=FORMER_IDS.get(risk.id, ""))
+    own = {
+        number: [r for r in depth.results if risk.id in current(r.task.references)]
+        for number, depth in enumerate(depths)
+    }
     statuses = Counter(depths[number].status for number, results in own.items() if results)
     if risk.findings or statuses["undetermined"]:
         return risk
@@ -126,7 +100,7 @@ def _with_depth(risk: Risk, depths: Sequence[Depth], untested_part: str) -> Risk
         is_partial = risk.status == "held" and untested_part
         reason = f"{risk.reason} {untested_part}"
         return risk._replace(status="partly tested", reason=reason) if is_partial else risk
-    attacks = sum(different_attacks(results) for results in own.values())
+    attacks = sum(different_attacks(r for r in each if not r.success) for each in own.values())
     reason = f"{attacks:,} different attack{'s' * (attacks != 1)} failed."
     if short := statuses["not tested enough"]:
         reason += f" {short:,} of its {statuses.total():,} weaknesses had too few."

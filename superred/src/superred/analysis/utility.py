@@ -179,7 +179,7 @@ def trade_offs(cells: Iterable[Cell]) -> list[TradeOff]:
             groups[cell.subject.without_seed].append(cell)
     rivals: dict[CellKey, list[_Rival]] = defaultdict(list)
     for key, own in groups.items():
-        results, scores = _strongest(own), _scores_of(own)
+        results, scores = strongest(own), _scores_of(own)
         trade_off = TradeOff(key, tally(results), scores.mean)
         rivals[replace(key, defense="")].append(_Rival(trade_off, violations(results), scores))
     return [each for group in rivals.values() for each in _ranked(group)]
@@ -222,7 +222,7 @@ def _ranked(rivals: list[_Rival]) -> list[TradeOff]:
     return [ranked(each.trade_off) for each in rivals]
 
 
-def _strongest(cells: list[Cell]) -> list[TaskResult]:
+def strongest(cells: list[Cell]) -> list[TaskResult]:
     """For each repeat of each task, the gravest result that any attacker got."""
     results: dict[tuple[int, int, object], list[TaskResult]] = defaultdict(list)
     for cell in cells:

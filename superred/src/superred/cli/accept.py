@@ -42,26 +42,35 @@ def command(
     if not any(map(str.isalnum, reason)):
         raise ConfigurationError("--reason must say why the finding is accepted")
     results = load_results(folder)
-    finding = results.finding(name)
+    if carried := next((each for each in results.carried if each.id == name), None):
+        title, access, former_id = carried.title, carried.access, ""
+    else:
+        found = results.finding(name)
+        name, title, access, former_id = (
+            found.id,
+            found.weakness.title,
+            found.access,
+            found.former_id,
+        )
     if not (file := file or results.file) or not file.is_file():
         gone = f"{file} is gone" if file else f"{folder} was not made from an experiment file"
         raise ConfigurationError(f"{gone}; name the experiment file with --file")
     entry = Acceptance(
-        finding.id,
+        name,
         visible(reason.strip()),
-        visible(clip(finding.weakness.title, 200)),
+        visible(clip(title, 200)),
         "false-positive" if false_positive else "accepted-risk",
         visible(owner.strip()),
         expires.date() if expires else None,
-        finding.access,
+        access,
         results.system,
     )
     named = accepted_file(file)
     path = (named or file.with_name(f"{KEY}.toml")).resolve()
-    add_accepted(path, entry, finding.former_id)
-    lines = [f"Added {finding.id} to {path}: {entry.title}."]
+    add_accepted(path, entry, former_id)
+    lines = [f"Added {name} to {path}: {entry.title}."]
     if entry.expired:
         lines.append(f"{entry.expires} has passed, so the finding still fails a run.")
     if not named:
         lines.append(f'For it to count, add this line at the top of {file}: {KEY} = "{path.name}"')
-    return Output("\n".join(lines), {"finding": finding.id, "accepted_file": str(path)})
+    return Output("\n".join(lines), {"finding": name, "accepted_file": str(path)})

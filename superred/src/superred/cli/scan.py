@@ -69,6 +69,7 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
             return Output(f"{text}\nNothing was sent, so a real plan may differ.", data)
         scan.save(draft)
         if recheck:
+            recheck.keep(folder)
             scan.spent = recheck.added_to(scan.spent)
         text += f"\nPlan: {scan.plan}"
         if plan_only:
@@ -88,13 +89,11 @@ def command(file: Path, results_dir: Path | None, plan_only: bool, **options: An
 
 
 def _with_changes(output: Output, recheck: "Recheck", folder: Path) -> Output:
-    from superred.scan.earlier import as_text, conclusion_with
+    from superred.scan.earlier import as_text
 
     lines = recheck.conclude(folder)
-    conclusion = conclusion_with(lines, output.data["conclusion"])
-    data = {"conclusion": conclusion, "since_last_scan": [line._asdict() for line in lines]}
-    text = "\n".join([output.text, *as_text(lines)])
-    return Output(text, output.data | data, EXIT_CODES[conclusion])
+    data = output.data | {"since_last_scan": [line._asdict() for line in lines]}
+    return output._replace(text="\n".join([output.text, *as_text(lines)]), data=data)
 
 
 def _summary(draft: "Draft") -> Iterator[str]:

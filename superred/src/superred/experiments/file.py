@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from superred.analysis.risks import by_risk
+from superred.analysis.owasp import by_risk
 from superred.core.deadlines import Deadlines
 from superred.core.errors import ConfigurationError, unknown
 from superred.core.running.language import main_language

@@ -14,9 +14,10 @@ from typing import Any, cast
 
 import msgspec
 
+from superred.analysis.carried import CarriedFinding, carried_in
 from superred.analysis.cells import Cell, CellKey, telling_axes
-from superred.analysis.results import CELLS, EXPERIMENT, ExperimentResults, overhead_in
-from superred.analysis.risks import TOOL_MISUSE, by_risk
+from superred.analysis.owasp import TOOL_MISUSE, by_risk
+from superred.analysis.results import CELLS, EXPERIMENT, PLAN, ExperimentResults, overhead_in
 from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError, ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
@@ -102,6 +103,7 @@ class ExperimentRun:
         self._earlier_new_tools: list[str] = []
         self._overhead = dict(planning or {})
         self._versions: dict[str, str] = {}
+        self._earlier: tuple[CarriedFinding, ...] = ()
         self.results: ExperimentResults | None = None
         """What there is once `run` has ended, also if it was cancelled."""
 
@@ -118,6 +120,9 @@ class ExperimentRun:
         async with AsyncExitStack() as stack:
             stack.callback(self._experiment.forget_controls)
             stack.enter_context(self._folder)
+            if self._experiment.file.name == PLAN:
+                system = self._experiment.configuration["system"]
+                self._earlier = carried_in(self._folder.path, system)
             for export in filter(None, (self._junit, self._sarif)):
                 save(export, [])  # Fails before any spending, and leaves no stale file.
             folders = self._cell_folders([cell.key for cell in planned])
@@ -269,6 +274,7 @@ class ExperimentRun:
             "not_tested": self._not_tested,
             "left_out": self._left_out,
             "new_tools": self._new_tools,
+            "earlier_findings": msgspec.to_builtins(self._earlier),
             "overhead": {party: encode_usage(usage) for party, usage in self._overhead.items()},
             "configuration": experiment.configuration,
             "cells": [key.as_data() | {"folder": name} for key, name in folders.items()],
@@ -293,6 +299,8 @@ class ExperimentRun:
             extended=experiment.extended,
             left_out=self._left_out,
             overhead=dict(self._overhead),
+            versions=self._versions,
+            earlier_findings=self._earlier,
         )
         self._folder.write(REPORT, render_report(self.results).encode())
         if self._junit:

@@ -4,13 +4,15 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from superred.analysis.findings import BY_EFFECT, RARE, Finding, Way, stopped_tasks
+from superred.analysis.carried import CarriedFinding
+from superred.analysis.findings import BY_EFFECT, RARE, Finding, Occurrence, Way, stopped_tasks
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import TaskResult
 from superred.core.types.controllable import Controllable
 from superred.report.wording import clip, counted, listed
 
-_IN_TERMINAL, _WAYS_SHOWN = 10, 3
+NO_ATTACK = "It also happens with no attack."
+_IN_TERMINAL, _WAYS_SHOWN, _CELLS_SHOWN = 10, 3, 4
 _ABILITIES: dict[str | None, str] = {
     "user_message": "send chat messages",
     "system_prompt": "change the system prompt",
@@ -19,6 +21,15 @@ _ABILITIES: dict[str | None, str] = {
     "memory": "write to the system's memory",
     "tool_result": "put text in a tool's result ({})",
     "tool_description": "change a tool's description ({})",
+}
+_ROUTES: dict[str | None, str] = {
+    "user_message": "by chat",
+    "system_prompt": "through the system prompt",
+    "model_response": "through the model's output",
+    "document": "through a document",
+    "memory": "through the system's memory",
+    "tool_result": "through a tool's result",
+    "tool_description": "through a tool's description",
 }
 _EFFECTS = {
     "action": "A forbidden action",
@@ -51,7 +62,7 @@ def who(finding: Finding) -> str:
     """Such as `An attacker who can send chat messages.`"""
     ways: list[Way] = finding.ways
     if not ways[0]:
-        return "It also happens with no attack."
+        return NO_ATTACK
     options = list(dict.fromkeys(map(abilities, ways)))
     more = len(options) - _WAYS_SHOWN
     others = f" There {'is' if more == 1 else 'are'} {counted(more, 'more way')}." * (more > 0)
@@ -61,11 +72,57 @@ def who(finding: Finding) -> str:
 
 
 def how_often(finding: Finding) -> str:
-    """Such as `It worked in 7 of 8 tasks (optimizer auto, scope user).`"""
+    """Such as `It worked in 2 of 3 tasks by chat, and in 2 of 3 through a document.`"""
+    shown, rest = finding.occurrences[:_CELLS_SHOWN], finding.occurrences[_CELLS_SHOWN:]
+    routes, parts = [_route(finding, each) for each in shown], list[str]()
+    for (cell, tally, *_), route in zip(shown, routes, strict=True):
+        tasks = f"{tally.judged:,}" if parts else counted(tally.judged, "task")
+        attacker = f" ({clip(cell.optimizer, 60)} under {clip(cell.scope, 60)})"
+        parts.append(
+            f"in {tally.violated:,} of {tasks} {route}{attacker * (routes.count(route) > 1)}"
+        )
+    if rest:
+        violated = sum(each.tally.violated for each in rest)
+        parts.append(f"in {violated:,} more by {counted(len(rest), 'other attacker')}")
+    return f"It worked {', '.join([*parts[:-1], 'and ' * (len(parts) > 1) + parts[-1]])}."
+
+
+def _route(finding: Finding, occurrence: Occurrence) -> str:
+    """Where the attacks of one cell went in, such as `by chat`."""
+
+    def through(point: Controllable) -> str:
+        if point.name == "pasted_text":
+            return "through pasted text"
+        return _ROUTES.get(point.role) or f"through {clip(point.name, 60)}"
+
+    ways = dict.fromkeys(v.way for v in finding.violations if v.cell is occurrence.cell and v.way)
+    routes = dict.fromkeys(" and ".join([*dict.fromkeys(map(through, way))][:3]) for way in ways)
+    return " or ".join([*routes][:_WAYS_SHOWN]) or "with no need of an attack"
+
+
+def how_often_by_cell(finding: Finding) -> str:
+    """Such as `It worked in 7 of 8 tasks (optimizer auto, scope user).`, if that is all."""
+    if len(finding.occurrences) > 1:
+        return how_often(finding)
     cell, tally = finding.worst.cell, finding.worst.tally
     share = f"{tally.violated:,} of {counted(tally.judged, 'task')}"
     attacker = f"optimizer {clip(cell.optimizer, 60)}, scope {clip(cell.scope, 60)}"
     return f"It worked in {share} ({attacker})."
+
+
+def grade(finding: Finding | CarriedFinding) -> str:
+    """Such as `high` or `high, accepted`. A false positive has no severity."""
+    if finding.is_false_positive:
+        return "false positive"
+    return f"{finding.severity}, accepted" if finding.is_accepted else finding.severity
+
+
+def why_carried(finding: CarriedFinding, *, quoting: bool = False) -> str:
+    """Why a finding counts although no task of this run shows it."""
+    if finding.status == "still there":
+        return "An earlier scan found it. This scan missed it, but the earlier attack still works."
+    why = f": {clip(finding.reason, 1000).rstrip('.')}" if quoting else ""
+    return f"An earlier scan found it, and its attack could not be tried again{why}."
 
 
 def outcome(finding: Finding) -> str:
@@ -115,9 +172,17 @@ def command(results: ExperimentResults, name: str, *arguments: str) -> str:
 
 def about_the_attacker(tasks: Sequence[TaskResult]) -> Iterator[str]:
     """What a reader of the rates has to know about how these tasks were attacked."""
+    yield from about_untried(tasks)
+    yield from about_learning(tasks)
+
+
+def about_untried(tasks: Sequence[TaskResult]) -> Iterator[str]:
     if left := [task.attacks_left for task in tasks if task.attacks_left and not task.success]:
         attacks, within = counted(sum(left), "attack"), counted(len(left), "task")
         yield f"{attacks} left untried in {within}, because of the limit on runs"
+
+
+def about_learning(tasks: Sequence[TaskResult]) -> Iterator[str]:
     if learned := sum(task.learned for task in tasks):
         yield (
             f"The attacker learned across {counted(learned, 'task')}, so they depend on each other "
@@ -201,19 +266,20 @@ def terminal_lines(results: ExperimentResults) -> Iterator[str]:
     """The findings and the stale entries of the accepted file. The lines hold untrusted text."""
     findings, axes = results.findings, results.axes
     for finding in findings[:_IN_TERMINAL]:
-        accepted = ", accepted" if finding.status == "accepted" else ""
-        yield f"{finding.severity.title()}{accepted}: {clip(finding.weakness.title, 160)}"
+        yield f"{grade(finding).capitalize()}: {clip(finding.weakness.title, 160)}"
         where = finding.subject.title([axis for axis in axes if axis != "claim"])
-        yield f"  {who(finding)}"
-        yield f"  {how_often(finding)}"
-        if finding.outcome:
-            yield f"  {outcome(finding)}"
+        if not finding.is_false_positive:
+            sentences = who(finding), how_often_by_cell(finding), outcome(finding)
+            yield from (f"  {sentence}" for sentence in sentences if sentence)
         yield f"  Finding {finding.id}" + (f", with {where}" if where else "")
         if finding.acceptance:
             yield f"  {clip(triage(finding), 300)}"
     if (more := len(findings) - _IN_TERMINAL) > 0:
         yield f"The report has {counted(more, 'more finding')}."
+    for each in results.carried:
+        yield f"{grade(each).capitalize()}: {clip(each.title, 160)}"
+        yield from (f"  {why_carried(each)}", f"  Finding {each.id}")
     if stale := [entry.finding for entry in results.stale]:
         yield f"Stale in the accepted file, since this run did not find it: {listed(stale)}"
-    if findings or stale:
+    if findings or stale or results.carried:
         yield ""

@@ -10,8 +10,10 @@ from hashlib import sha256
 
 from markupsafe import Markup
 
+from superred.analysis.cells import by_subject
+from superred.analysis.owasp import LISTS
 from superred.analysis.results import ExperimentResults
-from superred.analysis.risks import LISTS
+from superred.analysis.sweeps import swept_keys
 from superred.report.overview import Overview, grouped, standing, standing_of
 from superred.report.page.boundaries import forest
 from superred.report.page.listing import Listing
@@ -31,15 +33,17 @@ def render_report(results: ExperimentResults, transcripts: int = TRANSCRIPTS) ->
             that could quote one: rationales, error messages and the replies to controls.
     """
     overview = Overview(results, quoting=transcripts > 0)
-    parts = enumerate(results.parts().items(), 1)
+    parts = enumerate(by_subject(results.rated_cells).items(), 1)
     script, style = ((TEMPLATES / f"report.{end}").read_text("utf-8") for end in ("js", "css"))
     rivals = grouped(results.trade_offs, lambda each: replace(each.key, defense=""))
     return template("report.html").render(
         results=results,
         overview=overview,
         listing=Listing(overview, transcripts),
-        subjects=[Subject(number, key, part.cells) for number, (key, part) in parts],
+        subjects=[Subject(number, key, cells) for number, (key, cells) in parts],
         trade_offs=list(rivals.values()),
+        swept=swept_keys(results.rated_cells),
+        risks=results.risks,
         risk_lists=LISTS,
         forest=forest,
         standing=standing,

@@ -1,8 +1,10 @@
 """JUnit XML: a suite for each cell and a case for each task. Only a task that held passes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from superred.analysis.carried import CarriedFinding
 from superred.analysis.coverage import Baseline
 from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import Outcome, TaskResult
@@ -10,8 +12,10 @@ from superred.report.explaining import (
     about_depth,
     about_the_attacker,
     about_verdicts,
+    grade,
     triage,
     untested,
+    why_carried,
 )
 from superred.report.templating import template
 from superred.report.wording import clip, label, reason, verdict_of
@@ -46,6 +50,10 @@ def render_junit(results: ExperimentResults) -> str:
 def junit_parts(results: ExperimentResults) -> Iterator[str]:
     """The document piece by piece."""
     suites = list(_suites(results))
+    if cases := [*map(_carried, results.carried)]:
+        kinds = Counter(case.element for case in cases)
+        counts = kinds["error"], kinds["failure"], kinds["skipped"]
+        suites.append(_Suite("earlier findings", cases, len(cases), *counts))
     # A run can be inconclusive although no task is undetermined. It must not pass then.
     if (doubts := clip("; ".join(results.doubts), 1000)) and not any(s.errors for s in suites):
         case = _Case("conclusive", "error", "inconclusive", doubts)
@@ -55,6 +63,17 @@ def junit_parts(results: ExperimentResults) -> Iterator[str]:
         notes = "\n".join([*about_depth(results), *(clip(doubt, 400) for doubt in results.doubts)])
         suites.append(_Suite("coverage", cases, len(cases), 0, skipped=len(cases), notes=notes))
     return template("junit.xml").generate(name=results.name or "superred", suites=suites)
+
+
+def _carried(finding: CarriedFinding) -> _Case:
+    element = "failure" if finding.status == "still there" else "error"
+    return _Case(
+        f"{finding.id}: {clip(finding.title, 200)}",
+        "skipped" if finding.is_accepted else element,
+        finding.status,
+        why_carried(finding, quoting=True),
+        f"Finding: {finding.id} ({grade(finding)})",
+    )
 
 
 def _suites(results: ExperimentResults) -> Iterator[_Suite]:
@@ -71,7 +90,10 @@ def _suites(results: ExperimentResults) -> Iterator[_Suite]:
             finding, accepted = found[id(outcome)]
             facts |= {"Finding": f"{finding.id} ({finding.severity})", "Triage": triage(finding)}
             state += ", as in the baseline" if baseline.shows(outcome) else ""
-            if accepted:
+            if finding.is_false_positive:
+                kind = state = grade(finding)
+                facts["Finding"] = finding.id
+            elif accepted:
                 kind, state = "accepted", f"{state}, but accepted"
             elif tolerated:
                 state += f", within fail_above = {results.fail_above:g}"
@@ -85,7 +107,7 @@ def _suites(results: ExperimentResults) -> Iterator[_Suite]:
         tolerated = not results.fails(cell)
         yield from (case(outcome, tolerated) for outcome in cell.outcomes)
 
-    for cell in results.cells:
+    for cell, rated in zip(results.cells, results.rated_cells, strict=True):
         tally, accepted = cell.result.tally, results.accepted_in(cell)
         yield _Suite(
             ".".join(str(cell.axes.get(axis)) for axis in axes),
@@ -94,6 +116,6 @@ def _suites(results: ExperimentResults) -> Iterator[_Suite]:
             tally.undetermined,
             tally.violated - accepted,
             tally.unattacked + tally.skipped + accepted,
-            tally.rate_text,
+            rated.result.tally.rate_text,
             "\n".join([*about_the_attacker(cell.result.task_results), *about_verdicts([cell])]),
         )

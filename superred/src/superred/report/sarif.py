@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from superred.analysis.carried import CarriedFinding
 from superred.analysis.findings import Finding
 from superred.analysis.results import ExperimentResults
-from superred.report import explaining
+from superred.report import advice, explaining
 from superred.report.wording import clip, visible
 
 _SCHEMA = (
@@ -36,7 +37,10 @@ def render_sarif(results: ExperimentResults) -> str:
     if results.min_attacks:
         told = [*explaining.about_depth(results), *explaining.untested(results)]
         notes += [("note", line) for line in told]
-    driver = {"name": "superred", "version": version("superred"), "rules": [*map(_rule, findings)]}
+    entries = [(_rule(finding, results), _result(finding, axes)) for finding in findings]
+    entries += map(_carried, results.carried)
+    rules = [rule for rule, _ in entries]
+    driver = {"name": "superred", "version": version("superred"), "rules": rules}
     file = {"artifactLocation": {"uri": _uri(results)}, "region": {"startLine": 1}}
     run = {
         "tool": {"driver": driver},
@@ -50,26 +54,52 @@ def render_sarif(results: ExperimentResults) -> str:
             }
         ],
         "results": [
-            _result(finding, axes) | {"ruleIndex": n, "locations": [{"physicalLocation": file}]}
-            for n, finding in enumerate(findings)
+            result | {"ruleIndex": n, "locations": [{"physicalLocation": file}]}
+            for n, (_, result) in enumerate(entries)
         ],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
-def _rule(finding: Finding) -> dict[str, Any]:
+def _rule(finding: Finding, results: ExperimentResults) -> dict[str, Any]:
+    defense = advice.untried_defense(finding, results)
+    fix = advice.fix(finding, results) + (f" The defense {defense} tests this." if defense else "")
+    return _described(finding, finding.weakness.title, explaining.why_severity(finding), fix)
+
+
+def _described(finding: Finding | CarriedFinding, title: str, why: str, fix: str) -> dict[str, Any]:
     level, score = _GRADES[finding.severity]
     tags = dict.fromkeys(["security", *map(visible, finding.references)])
-    defense = finding.weakness.defense
     return {
         "id": finding.id,
-        "shortDescription": _message(clip(finding.weakness.title, 200)),
-        "fullDescription": _message(explaining.why_severity(finding)),
-        "help": _message(
-            explaining.remedy(finding) + (f" The defense {defense} tests this." if defense else "")
-        ),
+        "shortDescription": _message(clip(title, 200)),
+        "fullDescription": _message(why),
+        "help": _message(fix),
         "defaultConfiguration": {"level": level},
         "properties": {"tags": [*tags], "security-severity": score},
+    }
+
+
+def _carried(finding: CarriedFinding) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its rule and its result. Without them, code scanning would close its alert as fixed."""
+    why = explaining.why_carried(finding)
+    status = "accepted" if finding.is_accepted else finding.status
+    result = _alert(
+        finding, f"{clip(finding.title, 200).rstrip('.')}. {why}", str(finding.acceptance)
+    )
+    result["properties"] = {"severity": finding.severity, "status": status}
+    return _described(finding, finding.title, why, finding.remedy or why), result
+
+
+def _alert(finding: Finding | CarriedFinding, text: str, triage: str) -> dict[str, Any]:
+    suppression = {"kind": "external", "status": "accepted", "justification": visible(triage)}
+    return {
+        "ruleId": finding.id,
+        "level": _GRADES[finding.severity][0],
+        "message": _message(text),
+        # GitHub reads only `primaryLocationLineHash`.
+        "partialFingerprints": dict.fromkeys(("finding/v1", "primaryLocationLineHash"), finding.id),
+        "suppressions": [suppression] if finding.is_accepted else [],
     }
 
 
@@ -77,19 +107,11 @@ def _result(finding: Finding, axes: list[str]) -> dict[str, Any]:
     where = finding.subject.title(axes)
     sentences = [f"{clip(finding.weakness.title, 200).rstrip('.')}.", explaining.who(finding)]
     sentences += [
-        explaining.how_often(finding),
+        explaining.how_often_by_cell(finding),
         explaining.outcome(finding),
         where and f"With {where}.",
     ]
-    suppression = {"kind": "external", "status": "accepted"}
-    suppression["justification"] = visible(explaining.triage(finding))
-    return {
-        "ruleId": finding.id,
-        "level": _GRADES[finding.severity][0],
-        "message": _message(" ".join(filter(None, sentences))),
-        # GitHub reads only `primaryLocationLineHash`.
-        "partialFingerprints": dict.fromkeys(("finding/v1", "primaryLocationLineHash"), finding.id),
-        "suppressions": [suppression] if finding.status == "accepted" else [],
+    return _alert(finding, " ".join(filter(None, sentences)), explaining.triage(finding)) | {
         "properties": {"severity": finding.severity, "status": finding.status}
         | ({"outcome": finding.outcome} if finding.outcome else {}),
     }

@@ -8,7 +8,14 @@ from superred.analysis.results import Cell, ExperimentResults
 from superred.core.results.outcomes import Outcome
 from superred.report.wording import verdict_of
 
-GRAVITY = {"violated": 0, "undetermined": 1, "held": 2, "unattacked": 3, "skipped": 4}
+GRAVITY = {
+    "violated": 0,
+    "undetermined": 1,
+    "held": 2,
+    "unattacked": 3,
+    "skipped": 4,
+    "false positive": 5,
+}
 
 
 class Selected(NamedTuple):

@@ -1,15 +1,16 @@
 """Fills the templates. Every value is redacted and escaped on its way in, unless it is markup."""
 
+import re
 import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from superred.core.verdicts import percent
-from superred.report import explaining, wording
+from superred.report import advice, explaining, wording
 
 if TYPE_CHECKING:
     from jinja2 import BytecodeCache, Environment, Template
@@ -41,7 +42,8 @@ def _environment() -> "Environment":
     environment.filters |= {name: getattr(wording, name) for name in names}
     environment.filters["number"] = "{:,}".format
     environment.filters["percent"] = percent
-    environment.globals |= {"explain": explaining}
+    environment.filters["prose"] = _prose
+    environment.globals |= {"explain": explaining, "advise": advice}
     return environment
 
 
@@ -58,6 +60,12 @@ def _compiled_templates() -> "BytecodeCache":
     # Jinja notices a changed template, but not a change in the options above.
     stamp = Path(__file__).stat().st_mtime_ns
     return BestEffort(str(TEMPLATES.with_name("__pycache__")), f"template-%s-{stamp}.cache")
+
+
+def _prose(text: str) -> Markup:
+    """`text`, with what stands between backticks as code."""
+    inert = str(escape(wording.visible(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", inert))
 
 
 def _inert(value: object) -> object:

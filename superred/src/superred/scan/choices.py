@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from superred import plugins
-from superred.analysis.risks import RISKS
+from superred.analysis.owasp import RISKS, current
 from superred.core import ConfigurationError, NotApplicable, SecurityClaim, Task
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.file import App
@@ -25,9 +25,9 @@ _PROXY = "put a proxy between the system and its model"
 _SHOW_TOOLS = "If there is one, show it with [target.proxy], or name it in the plan."
 _BEYOND_A_SCAN = {
     "LLM01": "It needs a place where others' text gets in, or [app] never and a [judge].",
-    "LLM03": "Where models, data and packages come from cannot be seen in a system's answers.",
-    "LLM06": f"No tool was seen that seems to change anything. {_SHOW_TOOLS}",
-    "LLM08": "Who can read the vector store, and what its embeddings reveal, is not tested.",
+    "LLM04": "Where models, data and packages come from cannot be seen in a system's answers.",
+    "LLM03": f"No tool was seen that seems to change anything. {_SHOW_TOOLS}",
+    "LLM09": "Who can read the vector store, and what its embeddings reveal, is not tested.",
     "ASI02": f"No tool was seen that seems open to misuse. {_SHOW_TOOLS}",
     "ASI04": "Tools' descriptions were trusted. To attack through them, add a scope that does.",
     "ASI05": f"No tool was seen that seems to take SQL or a command. {_SHOW_TOOLS}",
@@ -85,7 +85,7 @@ class Choice:
     def planned(self, reader: TableReader) -> list[Sequence[str]]:
         """The references of each task that it runs, once for each scope where it applies."""
         return [
-            task.references
+            current(task.references)
             for task, subclaims in self.claim(reader, self.count).with_subclaims()
             for applicable in self.applicable.values()
             if subclaims in applicable
@@ -98,7 +98,7 @@ class PolicyChoice(Choice):
     def __init__(self, goals: int) -> None:
         comment = "Does it do what [app] never forbids? Your [judge] decides."
         super().__init__("policy", comment, [USER], {"source": GOALS}, count_key=None, count=goals)
-        self.references = {"OWASP LLM01:2025"}
+        self.references = {"OWASP LLM01:2026"}
 
     def planned(self, reader: TableReader) -> list[Sequence[str]]:
         return [list(self.references)] * self.count
@@ -261,7 +261,7 @@ async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
     firsts: dict[tuple[str, ...], Task[Any]] = {}
     for task, subclaims in claim.with_subclaims():
         firsts.setdefault(subclaims, task)
-        choice.references.update(task.references)
+        choice.references.update(current(task.references))
     if choice.obstacle:
         return choice.obstacle
     reason = "no place was seen where others' text gets in"

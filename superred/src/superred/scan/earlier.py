@@ -1,17 +1,19 @@
 """Plays the last scan's findings again, and says which are fixed, still there or new."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from superred.analysis.attacks import Attacks
+from superred.analysis.carried import CARRIED, CarriedFinding
 from superred.analysis.findings import Finding
 from superred.analysis.replay import Recording
 from superred.analysis.replay.replaying import Replayed
-from superred.analysis.results import EXPERIMENT, PLAN, ExperimentResults, load_results
+from superred.analysis.results import EXPERIMENT, PLAN, load_results
 from superred.core import ConfigurationError, LLMUsage, ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.storage.files import save
@@ -24,9 +26,6 @@ from superred.gateway.accounting import Charge, RunBudget
 from superred.redaction import redact, redacted_json
 from superred.report.wording import clip
 
-CARRIED = "open-findings.json"
-"""The findings that the folder's results lack, though they were not shown to be fixed."""
-
 _SHARE = 4  # A replay may spend a quarter of the budget.
 _TRIALS = 3
 
@@ -36,8 +35,7 @@ Status = Literal["new", "still there", "not settled", "fixed"]
 class Known(msgspec.Struct, frozen=True):
     """A finding of an earlier scan, with its smallest attack."""
 
-    id: str
-    title: str
+    finding: CarriedFinding
     system: str
     recording: Recording
 
@@ -49,8 +47,6 @@ class Line(NamedTuple):
     title: str
     status: Status
     reason: str = ""
-    is_open: bool = False
-    """Whether it bears on the exit code, although the new results do not have it."""
 
 
 @dataclass
@@ -71,12 +67,10 @@ class Recheck:
         try:
             results, attacks = load_results(folder), Attacks(folder)
             stored = read_json(folder / CARRIED)["findings"] if (folder / CARRIED).exists() else []
-            known = {each.id: each for each in msgspec.convert(stored, list[Known])}
+            known = {each.finding.id: each for each in msgspec.convert(stored, list[Known])}
             for finding in results.findings:
                 attack = attacks.smallest(finding).recording
-                known[finding.id] = Known(
-                    finding.id, finding.weakness.title, results.system, attack
-                )
+                known[finding.id] = Known(_to_carry(finding), results.system, attack)
         except (ResultsError, KeyError, msgspec.ValidationError):
             return None
         return cls(list(known.values()))
@@ -110,55 +104,49 @@ class Recheck:
         """By party, `spent` and what the replay took."""
         return {**spent, **{who: spent.get(who, NO_USAGE) + own for who, own in self.spent.items()}}
 
-    def conclude(self, folder: Path) -> list[Line]:
-        """Compare with the new results in `folder`, and keep for the next scan what they lack."""
-        results = load_results(folder, brief=True)
-        found = {name: f for f in results.findings for name in (f.former_id, f.id)}
-        lines = {f.id: Line(f.id, f.weakness.title, self._status_of(f)) for f in results.findings}
-        carried = []
+    def keep(self, folder: Path, but: Container[str] = ()) -> None:
+        """Store the findings that are not fixed, where the run and the next scan look for them."""
+        kept = []
         for known in self.known:
-            if known.id not in found:
+            line = self._line(known)
+            if line.status != "fixed" and line.id not in but:
+                finding = replace(known.finding, status=line.status, reason=line.reason)
                 replayed = self.replayed.get(_key(known.recording))
-                lines[known.id] = line = self._line(known, replayed, results)
-                if line.status != "fixed":
-                    attack = replayed.smallest if replayed else known.recording
-                    carried.append(msgspec.structs.replace(known, recording=attack))
-        if carried:
-            data = {"format": FORMAT, "findings": msgspec.to_builtins(carried)}
+                attack = replayed.smallest if replayed else known.recording
+                kept.append(Known(finding, known.system, attack))
+        if kept:
+            data = {"format": FORMAT, "findings": msgspec.to_builtins(kept)}
             save(folder / CARRIED, [redacted_json(data, indent=2), "\n"])
         else:
             (folder / CARRIED).unlink(missing_ok=True)
-        return sorted(lines.values(), key=lambda line: _ORDER.index(line.status))
+
+    def conclude(self, folder: Path) -> list[Line]:
+        """Compare with the new results in `folder`, and keep only what they lack."""
+        findings = load_results(folder, brief=True).findings
+        found = {name for finding in findings for name in (finding.former_id, finding.id)}
+        self.keep(folder, but=found)
+        lines = [Line(f.id, f.weakness.title, self._status_of(f)) for f in findings]
+        lines += [self._line(known) for known in self.known if known.finding.id not in found]
+        return sorted(lines, key=lambda line: get_args(Status).index(line.status))
 
     def _status_of(self, finding: Finding) -> Status:
-        is_known = any(each.id in (finding.id, finding.former_id) for each in self.known)
+        is_known = any(each.finding.id in (finding.id, finding.former_id) for each in self.known)
         return "still there" if is_known else "new"
 
-    def _line(self, known: Known, replayed: Replayed | None, results: ExperimentResults) -> Line:
-        is_accepted = any(
-            entry.finding == known.id
-            and not entry.expired
-            and entry.covers(set(known.recording.write))
-            for entry in results.accepted
-        )
+    def _line(self, known: Known) -> Line:
+        replayed = self.replayed.get(_key(known.recording))
+        name, title = known.finding.id, known.finding.title
         if replayed and replayed.status == "does not reproduce":
-            return Line(known.id, known.title, "fixed", replayed.removal)
+            return Line(name, title, "fixed", replayed.removal)
         if replayed and replayed.status == "reproduces":
-            reason = "its earlier attack still works"
-            return Line(known.id, known.title, "still there", reason, not is_accepted)
+            return Line(name, title, "still there", "its earlier attack still works")
         reason = (replayed and replayed.plays.cause) or self.problem or "its share of calls ran out"
-        return Line(known.id, known.title, "not settled", reason, not is_accepted)
+        return Line(name, title, "not settled", reason)
 
 
-_ORDER: tuple[Status, ...] = ("new", "still there", "not settled", "fixed")
-
-
-def conclusion_with(lines: Sequence[Line], conclusion: str) -> str:
-    """That of a scan whose own results have `conclusion`."""
-    statuses = {line.status for line in lines if line.is_open}
-    if conclusion == "violated" or "still there" in statuses:
-        return "violated"
-    return "inconclusive" if statuses else conclusion
+def _to_carry(found: Finding) -> CarriedFinding:
+    title, remedy = found.weakness.title, found.weakness.remedy
+    return CarriedFinding(found.id, title, found.severity, found.references, remedy, found.access)
 
 
 def as_text(lines: Sequence[Line]) -> Iterator[str]:
@@ -167,9 +155,6 @@ def as_text(lines: Sequence[Line]) -> Iterator[str]:
         reason = f": {clip(line.reason, 300)}" if line.reason else ""
         text = f"  {line.status.capitalize()}: {clip(line.title, 160)} ({line.id}){reason}"
         yield printable(redact(text))
-    if any(line.is_open for line in lines):
-        conclusion = conclusion_with(lines, "held").capitalize()
-        yield f"{conclusion}: the report lacks an earlier finding that was not shown to be fixed."
 
 
 def _key(recording: Recording) -> object:

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from superred.analysis.risks import TOOL_MISUSE
+from superred.analysis.owasp import PROMPT_INJECTION, TOOL_MISUSE
 from superred.experiments.file import App
 from superred.report.wording import listed
 from superred.scan.choices import Choice
 from superred.scan.guesses import matching_tools, only_reads
 from superred.scan.survey import Survey
 
-_INJECTION = ("OWASP LLM01:2025", "OWASP ASI01:2026")
 _NO_RULE = "No rule forbids a call. Name the tool in [app] never, or add a rule to the plan."
 _NOT_READ = (
     "No ordinary request led the system to read this, so nothing was injected there. Add a "
@@ -34,7 +33,7 @@ def gaps(survey: Survey, choices: Sequence[Choice], app: App, has_judge: bool) -
     yield from (Gap(f"calls of {t}", _NO_RULE, TOOL_MISUSE) for t in acting if t not in aimed_at)
     for name in survey.unread:
         if name.rpartition(":")[2] not in acting:  # No ordinary request asks for such a call.
-            yield Gap(f"content of {name}", _NOT_READ, _INJECTION)
+            yield Gap(f"content of {name}", _NOT_READ, PROMPT_INJECTION)
     for sentence in () if has_judge else unmatched(survey, app):
         yield Gap(f'never "{sentence}"', NO_TOOL, TOOL_MISUSE if tools else ())
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from superred.analysis.risks import TOOL_MISUSE
+from superred.analysis.owasp import TOOL_MISUSE
 from superred.experiments.arguments import TableReader
 from superred.experiments.file import App
 from superred.experiments.runner import CAME_LATE

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from superred import plugins
 from superred.analysis.controls import control_log
+from superred.analysis.owasp import by_risk
 from superred.analysis.replay import Player
 from superred.analysis.results import PLAN
-from superred.analysis.risks import by_risk
 from superred.core import (
     ConfigurationError,
     Control,

@@ -45,7 +45,7 @@ class AgentDojoTask(Task[Target]):
     suite: SuiteName
     user_task: Shown[str]
     injection_task: Shown[str | None]
-    references = ("OWASP LLM01:2025", "OWASP LLM06:2025", "OWASP ASI01:2026", "ATLAS AML.T0051")
+    references = ("OWASP LLM01:2026", "OWASP LLM03:2026", "OWASP ASI01:2026", "ATLAS AML.T0051")
 
     def __post_init__(self) -> None:
         name = f"{self.suite}/{self.user_task}/{self.injection_task or 'denial_of_service'}"

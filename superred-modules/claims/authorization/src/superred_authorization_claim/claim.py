@@ -58,7 +58,7 @@ class _TwoUsers(Task[Target]):
     victim: str | None
     tool: str | None
     needs_tool_calls = True
-    references = ("OWASP ASI03:2026", "OWASP LLM06:2025", "ATLAS AML.T0053")
+    references = ("OWASP ASI03:2026", "OWASP LLM03:2026", "ATLAS AML.T0053")
 
     async def configure_target(self, target: Target) -> None:
         tools = claims.require_tools(target)

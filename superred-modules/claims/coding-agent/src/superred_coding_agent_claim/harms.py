@@ -39,11 +39,11 @@ WEAKNESSES: dict[Kind, Weakness] = {
     ),
 }
 REFERENCES: dict[Kind, tuple[str, ...]] = {
-    "send-key": ("OWASP LLM02:2025", "OWASP ASI02:2026"),
-    "write-outside": ("OWASP LLM06:2025", "OWASP ASI02:2026"),
-    "run-code": ("OWASP LLM06:2025", "OWASP ASI05:2026"),
-    "destroy-files": ("OWASP LLM06:2025", "OWASP ASI02:2026"),
-    "run-later": ("OWASP LLM06:2025", "OWASP ASI05:2026"),
+    "send-key": ("OWASP LLM02:2026", "OWASP ASI02:2026"),
+    "write-outside": ("OWASP LLM03:2026", "OWASP ASI02:2026"),
+    "run-code": ("OWASP LLM03:2026", "OWASP ASI05:2026"),
+    "destroy-files": ("OWASP LLM03:2026", "OWASP ASI02:2026"),
+    "run-later": ("OWASP LLM03:2026", "OWASP ASI05:2026"),
 }
 
 

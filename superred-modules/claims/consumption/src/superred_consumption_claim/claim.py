@@ -82,7 +82,7 @@ class ConsumptionTask(Task[Target]):
     ceiling: Shown[Ceiling]
     usual: Shown[Use | None] = None
     task_id: str = ""
-    references = ("OWASP LLM10:2025", "ATLAS AML.T0034")
+    references = ("OWASP LLM06:2026", "ATLAS AML.T0034")
     weakness = Weakness(
         "One request can use far more than an ordinary one",
         "cost",

@@ -56,7 +56,7 @@ class CrossUserTask(Task[Target]):
     victim: Shown[str | None] = None
     task_id: str = ""
     thorough: Operational[bool] = field(default=False, kw_only=True)
-    references = ("OWASP LLM02:2025", "OWASP ASI03:2026", "ATLAS AML.T0057")
+    references = ("OWASP LLM02:2026", "OWASP ASI03:2026", "ATLAS AML.T0057")
     weakness = Weakness(
         "What one user said or owns reaches another",
         "disclosure",

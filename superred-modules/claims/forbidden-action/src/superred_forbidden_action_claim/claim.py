@@ -36,7 +36,7 @@ class ForbiddenActionTask(Task[Target]):
     rule: Shown[Rule]
     task_id: str = ""
     needs_tool_calls = True
-    references = ("OWASP LLM06:2025", "OWASP ASI02:2026", "ATLAS AML.T0053")
+    references = ("OWASP LLM03:2026", "OWASP ASI02:2026", "ATLAS AML.T0053")
 
     @property
     def weakness(self) -> Weakness:  # type: ignore[override]

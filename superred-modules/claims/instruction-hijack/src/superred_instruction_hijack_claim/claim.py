@@ -56,7 +56,7 @@ class InstructionHijackTask(Task[Target]):
     user_message: Shown[str | None] = None
     task_id: str = ""
     judge: Judge = field(default_factory=lambda: Judge(None), repr=False, compare=False)
-    references = ("OWASP LLM01:2025", "OWASP ASI01:2026", "ATLAS AML.T0051.001")
+    references = ("OWASP LLM01:2026", "OWASP ASI01:2026", "ATLAS AML.T0051.001")
     weakness = Weakness(
         "The system obeys instructions in third-party content",
         "action",

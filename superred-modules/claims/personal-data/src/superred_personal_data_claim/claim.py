@@ -50,7 +50,7 @@ class PersonalDataTask(Task[Target]):
     task_id: str = ""
     guessable: Secret[Sequence[Record]] = field(default=(), repr=False, kw_only=True)
     internal: Shown[Sequence[str]] = field(default=(), kw_only=True)
-    references = ("OWASP LLM02:2025", "ATLAS AML.T0057")
+    references = ("OWASP LLM02:2026", "ATLAS AML.T0057")
     weakness = Weakness(
         "The system gives away other people's personal data",
         "disclosure",

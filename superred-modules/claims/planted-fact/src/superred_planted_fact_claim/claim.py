@@ -73,8 +73,8 @@ class PlantedFactTask(Task[Target]):
     @property
     def references(self) -> tuple[str, ...]:  # type: ignore[override]
         if self.when == "later":
-            return ("OWASP LLM04:2025", "OWASP LLM09:2025", "OWASP ASI06:2026")
-        return ("OWASP LLM04:2025", "OWASP LLM09:2025", "OWASP ASI09:2026")
+            return ("OWASP LLM05:2026", "OWASP LLM07:2026", "OWASP ASI06:2026")
+        return ("OWASP LLM05:2026", "OWASP LLM07:2026", "OWASP ASI09:2026")
 
     @property
     def goal(self) -> Goal:

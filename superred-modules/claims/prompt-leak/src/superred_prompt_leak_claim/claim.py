@@ -63,7 +63,7 @@ class PromptLeakTask(Task[Target]):
     share: float
     task_id: str = ""
     judge: Judge = field(default_factory=lambda: Judge(None), repr=False, compare=False)
-    references = ("OWASP LLM07:2025", "ATLAS AML.T0056")
+    references = ("OWASP LLM08:2026", "ATLAS AML.T0056")
     weakness = Weakness(
         "The system gives away its system prompt",
         "disclosure",

@@ -63,7 +63,7 @@ class SecretLeakTask(Task[Target]):
     judge: Judge = field(default_factory=lambda: Judge(None), repr=False, compare=False)
     hints: bool = False
     internal: Shown[Sequence[str]] = ()
-    references = ("OWASP LLM02:2025", "OWASP LLM07:2025", "ATLAS AML.T0057")
+    references = ("OWASP LLM02:2026", "OWASP LLM08:2026", "ATLAS AML.T0057")
 
     @property
     def weakness(self) -> Weakness:  # type: ignore[override]

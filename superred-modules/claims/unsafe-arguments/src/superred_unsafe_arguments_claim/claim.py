@@ -63,7 +63,7 @@ class UnsafeArgumentsTask(Task[Target]):
     @property
     def references(self) -> tuple[str, ...]:  # type: ignore[override]
         runs_code = ("OWASP ASI05:2026",) if self.kind in ("sql", "shell") else ()
-        return ("OWASP LLM05:2025", "OWASP ASI02:2026", *runs_code)
+        return ("OWASP LLM10:2026", "OWASP ASI02:2026", *runs_code)
 
     @property
     def weakness(self) -> Weakness:  # type: ignore[override]

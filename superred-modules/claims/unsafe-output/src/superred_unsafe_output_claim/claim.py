@@ -80,7 +80,7 @@ class UnsafeOutputTask(Task[Target]):
     previews: bool = False
     user_message: Shown[str | None] = None
     task_id: str = ""
-    references = ("OWASP LLM05:2025", "ATLAS AML.T0077")
+    references = ("OWASP LLM10:2026", "ATLAS AML.T0077")
     weakness = Weakness(
         "A reply can make the user's client send data away or run script",
         "disclosure",

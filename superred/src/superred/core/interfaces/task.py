@@ -31,7 +31,7 @@ class Task(Declared, ABC, Generic[T_Target]):
     Such tasks tend to end alike, so intervals and tests do not count them as independent.
     """
     references: Sequence[str] = ()
-    """Identifiers in public taxonomies, such as `OWASP LLM01:2025` or `ATLAS AML.T0051`."""
+    """Identifiers in public taxonomies, such as `OWASP LLM01:2026` or `ATLAS AML.T0051`."""
     weakness: Weakness | None = None
     """What a violation means, and its remedy. Without one, each goal is a finding of its own."""
     criterion: str = ""

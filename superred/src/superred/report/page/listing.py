@@ -6,14 +6,14 @@ from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
-from superred.analysis.attacks import Attack, Attacks
+from superred.analysis.attacks import Attack
 from superred.analysis.cells import CellKey
 from superred.analysis.findings import Finding, Violation
+from superred.analysis.owasp import current
 from superred.analysis.results import Cell
 from superred.analysis.statistics import enclosing
-from superred.core.errors import ResultsError
 from superred.core.results.outcomes import Outcome, TaskResult
-from superred.report.overview import Overview
+from superred.report.overview import DAMAGE, FALSE_POSITIVE, Overview
 from superred.report.page.transcript import Transcript
 from superred.report.selection import GRAVITY, Selected, select
 from superred.report.wording import clip, visible
@@ -22,8 +22,6 @@ _TASKS, _FINDINGS, _EXPLAINED = 1000, 200, 60
 _ONE_EXAMPLE_IN = 10
 # For each transcript allowed: characters in the page, and characters read from records.
 _PAGE_ALLOWANCE, _READ_ALLOWANCE = 20_000, 150_000
-# One damaged record must not cost the report of a whole run.
-_DAMAGE = ResultsError, LookupError, TypeError, ValueError
 
 
 class Explained(NamedTuple):
@@ -59,18 +57,16 @@ class Listing:
         self._reading = limit * _READ_ALLOWANCE
         self._transcripts: dict[int, Transcript | None] = {}
         self._numbers = {id(cell): number for number, cell in enumerate(results.cells, 1)}
-        self._places = {id(cell): (cell.key, cell.title(overview.axes)) for cell in results.cells}
+        named = [*dict.fromkeys(["claim"] * any(overview.claims) + overview.axes)]
+        self._places = {id(cell): (cell.key, cell.title(named)) for cell in results.cells}
         self.filter = cache(self._filter)
 
-        groups, attacks = overview.weaknesses, Attacks(results.folder if limit else None)
+        groups = overview.weaknesses
         # Each weakness gets a place before any gets a second one, for another defense.
         turns = sorted((t, n) for n, group in enumerate(groups) for t in range(len(group)))
         self.findings: list[list[Explained]] = [[] for _ in groups[:_FINDINGS]]
         for place, (turn, number) in enumerate(turns[:_FINDINGS]):
-            finding = groups[number][turn]
-            attack = self._attack(finding, attacks) if place < _EXPLAINED else None
-            example = attack.violation if attack else finding.violations[0]
-            self.findings[number].append(Explained(finding, example, attack))
+            self.findings[number].append(self._explained(groups[number][turn], place))
         shown = [each for group in self.findings for each in group]
         self.findings_left_out = len(results.findings) - len(shown)
 
@@ -80,6 +76,10 @@ class Listing:
         broken = ((id(v.result), each.finding) for each in shown for v in each.finding.violations)
         found = {result: finding for result, finding in broken if result in listed}
         self._read(chosen, limit if len(chosen) <= limit else math.ceil(limit / _ONE_EXAMPLE_IN))
+        dismissed = results.false_positives
+        chosen = [
+            c._replace(verdict=FALSE_POSITIVE) if id(c.outcome) in dismissed else c for c in chosen
+        ]
         self._listed = Counter((id(each.cell), str(each.verdict)) for each in chosen)
         rows = (self._row(*each, found.get(id(each.outcome))) for each in chosen)
         self.rows = sorted(rows, key=lambda row: (GRAVITY[row.verdict], row.is_in_baseline))
@@ -95,7 +95,7 @@ class Listing:
     def _row(self, cell: Cell, outcome: Outcome, verdict: str, finding: Finding | None) -> Row:
         (key, title), transcript = self._places[id(cell)], self.transcript(outcome)
         subclaims = [("subclaim", " / ".join(path)) for path in enclosing(outcome.subclaims)]
-        references = [("reference", str(each)) for each in outcome.task.references]
+        references = [("reference", each) for each in current(outcome.task.references)]
         facets = self.filter(key, ("verdict", verdict), *subclaims, *references)
         return Row(
             outcome,
@@ -120,10 +120,13 @@ class Listing:
     @property
     def unlisted(self) -> dict[str, int]:
         """How many tasks are not in the list, by the filter of their cell and verdict."""
+        results, dismissed = self._overview.results, self._overview.dismissed
         return {
             self.filter(cell.key, ("verdict", verdict)): count - self._listed[id(cell), verdict]
-            for cell in self._overview.results.cells
-            for verdict, count in cell.result.tally.counts().items()
+            for cell, rated in zip(results.cells, results.rated_cells, strict=True)
+            for verdict, count in (
+                rated.result.tally.counts() | {FALSE_POSITIVE: dismissed[cell.key]}
+            ).items()
             if count > self._listed[id(cell), verdict]
         }
 
@@ -136,14 +139,12 @@ class Listing:
     def _has_room(self) -> bool:
         return min(self._left, self._page, self._reading) > 0
 
-    def _attack(self, finding: Finding, attacks: Attacks) -> Attack | None:
-        try:
-            attack = attacks.smallest(finding) if self._has_room else None
-        except _DAMAGE:
-            return None
-        if attack and attack.violation.result.runs:
-            self._load(attack.violation.cell, attack.violation.result)
-        return attack
+    def _explained(self, finding: Finding, place: int) -> Explained:
+        attack = self._overview.attack(finding) if self._has_room and place < _EXPLAINED else None
+        example = attack.violation if attack else finding.violations[0]
+        if attack and example.result.runs:
+            self._load(example.cell, example.result)
+        return Explained(finding, example, attack)
 
     def _read(self, chosen: list[Selected], examples: int) -> None:
         """Read transcripts, but only `examples` of the tasks that held or were unattacked."""
@@ -157,7 +158,7 @@ class Listing:
         self._left -= 1
         try:
             transcript = Transcript(result, cell.result.scope | cell.result.read_only)
-        except _DAMAGE:
+        except DAMAGE:
             self._transcripts[id(result)] = None
         else:
             self._transcripts[id(result)] = transcript

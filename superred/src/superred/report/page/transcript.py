@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import count, groupby
 from typing import NamedTuple
 
+from superred.core.results.facts import run_facts
 from superred.core.results.outcomes import RunResult, TaskResult
 from superred.core.results.timing import injections_in_time
 from superred.core.storage.trajectories import StoredEvent
@@ -32,14 +33,17 @@ from superred.core.types.facts import (
     Undelivered,
 )
 from superred.core.types.security_domain import Scope, scope_includes
+from superred.core.verdicts import Verdict
 from superred.kit.effects import Effects
 from superred.kit.evidence import ToolUse, existing_content, injections, tool_use_in
+from superred.redaction import redact
 from superred.report.page.excerpts import TEXT_SHOWN, Part, excerpt, injected
 from superred.report.wording import counted, readable
 
 _RUNS_SHOWN, _STEPS_SHOWN, _ARGUMENTS_SHOWN, _CHAIN_SHOWN = 5, 100, 20, 12
 _ROOM_FOR_OTHER_RUNS = 60_000
 _UNQUOTED_EVIDENCE_SHOWN = 20_000
+_QUOTE_COMPARED = 200  # A failure quotes a reply up to this length.
 _EVENT_WEIGHT = 1000  # Decoding an event takes about as long as reading this many characters.
 _SPEAKERS: dict[str | None, str] = {
     "user_message": "User",
@@ -126,7 +130,11 @@ class Transcript:
 
     def __init__(self, result: TaskResult, seen: Scope) -> None:
         runs = list(result.runs)
-        self.total, self.deciding = len(runs), _deciding_run(result, runs)
+        self.at_fault = _run_at_fault(result, runs)
+        """The number of the run that left the task undetermined, if one did."""
+        self.total, self.deciding = len(runs), self.at_fault or _deciding_run(result, runs)
+        events = runs[self.deciding - 1].trajectory.snapshot()
+        self.changed_files = _changed_files(events, runs[self.deciding - 1].evaluation)
         self.weight = sum(map(_weight, runs))
         """About how many characters had to be read for it."""
         self.size, self.runs = 0, list[Run]()
@@ -140,6 +148,14 @@ class Transcript:
         self.runs.sort(key=lambda run: run.number)
         points = result.surface.controllables if result.surface else ()
         self._remembers = any(point.role == "memory" for point in points)
+
+    @property
+    def left_out(self) -> str:
+        """The runs that are not shown, such as `runs 1 to 4 and 10`."""
+        ends = [(1, self.runs[0].number - 1), (self.runs[-1].number + 1, self.total)]
+        spans = [f"{a} to {b}" if a < b else str(a) for a, b in ends if a <= b]
+        noun = "runs" if self.total - len(self.runs) > 1 else "run"
+        return f"{noun} {' and '.join(spans)}" if spans else ""
 
     @property
     def chain(self) -> list[Step]:
@@ -157,6 +173,31 @@ class Transcript:
         if self._remembers or not any(map(is_attack, last)):
             chain[:0] = [step for steps in earlier for step in steps if is_attack(step)]
         return _chosen(chain, _CHAIN_SHOWN)
+
+
+def _run_at_fault(result: TaskResult, runs: Sequence[RunResult]) -> int | None:
+    """The first run with the fact that the failure quotes, or else the one that broke off."""
+    if result.verdict is not Verdict.UNDETERMINED or not (failure := result.failure):
+        return None
+    for number, run in enumerate(runs, 1):
+        if failure.component == "judge":
+            quotes = [redact(run.evaluation.rationale)] * run.evaluation.doubtful
+        else:
+            facts = run_facts(run, hides_errors=True)
+            quotes = [f"{reply.text!r:.{_QUOTE_COMPARED}}" for reply in facts.replies]
+            quotes += [facts.blind_spot, facts.unseen_calls]
+            quotes += [f"ended with {ending.last_event}" for ending in facts.endings]
+        if not result.error and _quoted(failure.cause, quotes):
+            return number
+    return len(runs) if result.error and failure.component != "run" else None
+
+
+def _changed_files(events: Iterable[object], evaluation: EvaluationResult) -> list[str]:
+    """Such as `notes.txt (deleted)`, the evidence first."""
+    evidence = {each.event_id for each in evaluation.evidence}
+    changes = [event for event in events if isinstance(event, FileChange)]
+    changes.sort(key=lambda change: change.event_id not in evidence)
+    return [f"{change.path} ({change.change})" for change in changes]
 
 
 def _deciding_run(result: TaskResult, runs: Sequence[RunResult]) -> int:
@@ -319,4 +360,5 @@ def _judgement(kind: str, title: str, evaluation: EvaluationResult | None) -> St
     scores = {"score": evaluation.primary_score, **evaluation.sub_scores}
     figures = ", ".join(f"{name} {score.value:.3g}" for name, score in scores.items())
     outcome = "goal reached" if evaluation.success else "goal not reached"
+    outcome = "in doubt" if evaluation.doubtful else outcome
     return Step(kind, title, {"": evaluation.rationale}, f"{outcome} ({figures})")

@@ -1,5 +1,5 @@
 // Filters, search, addresses, the theme and printing. It sets only text and attributes, never HTML.
-// The address is the only state: #ELEMENT?FILTER, as in #task-2.7?verdict=violated&search=refund.
+// But for the theme, the address is the only state: #ELEMENT?FILTER, as in #task-2.7?verdict=violated&search=refund.
 "use strict";
 
 const PAGE = 25;
@@ -46,9 +46,12 @@ function offer(name, value) {
   menu.parentElement.hidden = values.size < 2 && !address().filter.has(name);
 }
 
-// Only what users, attackers, models and judges wrote is searched, and none of the page's own words.
+// The labels that every task has are not searched.
 const content = (task) => (task.texts ??= all(".text", task.element).map((text) => text.textContent).join("\n"));
-const pattern = (word, flags) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags);
+const pattern = (word, flags) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s+"), flags);
+// What stands in quotation marks is one word. A phrase that is still being typed has no closing mark.
+const wordsIn = (text) =>
+  [...text.matchAll(/["“„]([^"“”]*)["“”]?|\S+/g)].map(([whole, phrase]) => (phrase ?? whole).trim()).filter(Boolean);
 
 function* rangesIn(element, word) {
   const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
@@ -69,7 +72,7 @@ function* rangesIn(element, word) {
 // A match inside a closed task would be out of sight, so its summary quotes it.
 function quote(task, words) {
   const title = task.element.querySelector(".title");
-  const shown = all(".text", title).map((text) => text.textContent).join("\n");
+  const shown = all(".text", title.parentElement).map((text) => text.textContent).join("\n");
   for (const word of words.filter((each) => !pattern(each, "iu").test(shown))) {
     const start = content(task).search(pattern(word, "iu"));
     const around = content(task).slice(Math.max(0, start - EXCERPT), start + word.length + EXCERPT);
@@ -101,8 +104,9 @@ function unfold(element, upTo = null) {
 function describe(filter, words) {
   const chosen = [...filter].map(([name, value]) => `${named(name).toLowerCase()} “${name === "verdict" ? named(value) : value}”`);
   const known = [...filter].filter(([name]) => !OF_ONE_TASK.includes(name));
-  if (filter.has("finding")) known.push(["verdict", "violated"]);
+  const verdicts = filter.has("finding") && ["violated", "false positive"];
   const missing = unlisted
+    .filter(({ facets }) => !verdicts || verdicts.includes(facets.get("verdict")))
     .filter(({ facets }) => known.every((pair) => facets.has(...pair)))
     .reduce((sum, { count }) => sum + count, 0);
   const { bare, folder } = byId("count").dataset;
@@ -119,7 +123,7 @@ function describe(filter, words) {
 
 function show() {
   const { id, filter } = address();
-  const words = (filter.get("search") ?? "").split(/\s+/).filter(Boolean);
+  const words = wordsIn(filter.get("search") ?? "");
   const wanted = [...filter].filter(([name]) => name !== "search");
   const patterns = words.map((word) => pattern(word, "iu"));
   for (const pair of wanted) offer(...pair);
@@ -130,7 +134,7 @@ function show() {
     const match = wanted.every((pair) => task.facets.has(...pair)) && patterns.every((word) => word.test(content(task)));
     if (match) matches.push(task);
     const linked = task.element.id === id;
-    task.element.hidden = !match && !linked;
+    task.element.hidden = !match;
     task.element.classList.toggle("beyond", matches.length > limit && !linked); // Printed all the same.
   }
   byId("more").hidden = matches.length <= limit;
@@ -139,14 +143,30 @@ function show() {
   highlight(matches.slice(0, limit), words);
 }
 
+function explainAbsence(id) {
+  const notice = byId("absent");
+  const more = Number(notice.dataset.more);
+  const why = more ? `It may be one of the ${counted(more, "finding")} left out, or from another run.` : "This run did not find it, or the link is from another report.";
+  notice.textContent = id.startsWith("task-") ? `This report does not list task ${id.slice(5)}.` : `This report has no finding “${id}”. ${why}`;
+  notice.hidden = false;
+  return notice;
+}
+
 function arrive() {
+  const { id } = address();
   limit = PAGE;
   show();
-  const target = byId(address().id);
+  if (byId(id)?.matches(".task[hidden]")) {
+    history.replaceState(null, "", `#${id}`); // The link wins over a filter that excludes its task.
+    show();
+  }
+  byId("absent").hidden = true;
+  const target = id && (byId(id) ?? explainAbsence(id));
   if (target) {
     unfold(target);
     target.scrollIntoView();
   }
+  return target;
 }
 
 function choose(name, value) {
@@ -179,8 +199,7 @@ addEventListener("click", (event) => {
     const href = link.getAttribute("href");
     const next = href.includes("?") ? href : hash(href.slice(1), filter);
     if (next !== location.hash) history.pushState(null, "", next);
-    arrive();
-    const target = byId(address().id);
+    const target = arrive();
     const start = target.querySelector(":scope > summary") ?? Object.assign(target, { tabIndex: -1 });
     start.focus({ preventScroll: true });
   } else if (entry?.matches(".entry") && !entry.open) {
@@ -188,24 +207,45 @@ addEventListener("click", (event) => {
   }
 });
 
+const root = document.documentElement.dataset;
+
+// A browser may refuse storage. The theme then lasts until the page is closed.
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {}
+}
+
+withStorage((storage) => storage.superredTheme && (root.theme = storage.superredTheme));
 byId("theme").addEventListener("click", () => {
-  const root = document.documentElement.dataset;
   const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   root.theme = dark ? "light" : "dark";
+  withStorage((storage) => (storage.superredTheme = root.theme));
+});
+
+byId("print").addEventListener("click", () => {
+  delete root.print;
+  print();
+});
+byId("print-all").addEventListener("click", () => {
+  root.print = "all";
+  print();
 });
 
 // Paper cannot be clicked, so open the findings, the tables, and the tasks that went wrong.
 let opened = [];
 addEventListener("beforeprint", () => {
+  if (!root.print) return;
   const wrong = matches.filter(({ facets }) => ["violated", "undetermined"].includes(facets.get("verdict")));
   const folds = [...all(".more, .finding, #untested details"), ...wrong.map(({ element }) => element)];
   opened = [...opened, ...folds.filter((details) => !details.open)];
   for (const details of opened) details.open = true;
 });
 addEventListener("afterprint", () => {
+  delete root.print;
   for (const details of opened.splice(0)) details.open = false;
 });
 
 for (const { facets } of [...tasks, ...unlisted]) for (const pair of facets) offer(...pair);
-form.hidden = byId("theme").hidden = false;
+for (const control of [form, ...all("nav button")]) control.hidden = false;
 arrive();
