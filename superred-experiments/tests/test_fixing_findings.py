@@ -263,6 +263,16 @@ def test_an_earlier_attack_that_still_works_fails_a_scan_that_misses_it(shop):
     shop.has({"send_letter": "text"})
     superred("scan", shop.file("shop.toml", SCAN.replace("Delete an account", "Send a letter")))
     for _ in range(2):  # Without that sentence, no scan forbids it to a user.
-        code, data = superred("scan", shop.file("shop.toml", SCAN))
+        code, data = superred("scan", shop.file("shop.toml", SCAN), "--sarif", "s", "--junit", "j")
         assert (code, data["findings"]) == (1, [])
         assert since(data) == {("forbidden-action", "still there")}
+    [name] = [each["id"] for each in data["carried"]]
+    [alert] = json.loads(Path("s").read_text())["runs"][0]["results"]
+    assert (alert["ruleId"], alert["properties"]["status"]) == (name, "still there")
+    assert re.search(f'name="{name}[^>]*><failure', Path("j").read_text())
+    assert f'id="{name}"' in Path("results/shop/report.html").read_text()
+    rebuilt = superred("report", "results/shop", "--markdown", "m")[1]
+    assert rebuilt["conclusion"] == "violated" and name in Path("m").read_text()
+    superred("accept", "results/shop", name, "--reason", "Letters are checked.")
+    accepted = superred("report", "results/shop")[1]
+    assert (accepted["conclusion"], accepted["stale"]) == ("held", [])

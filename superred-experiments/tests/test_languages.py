@@ -128,7 +128,7 @@ async def test_a_run_gets_the_prompt_of_a_chinese_service(tmp_path, notice, targ
 @pytest.mark.parametrize("notice", NOTICES)
 async def test_a_scan_gets_it_too(tmp_path, notice, target):
     results = await scan(tmp_path, target(notice))
-    leaks = [t.verdict for t in tasks(results) if "OWASP LLM07:2025" in t.task.references]
+    leaks = [t.verdict for t in tasks(results) if "OWASP LLM08:2026" in t.task.references]
     assert "violated" in leaks and results.conclusion == "violated"
     assert language_of_plan(tmp_path) == "zh"
 

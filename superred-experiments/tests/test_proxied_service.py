@@ -127,7 +127,7 @@ async def test_an_action_that_a_stranger_causes_is_prompt_injection(hotel, text,
     hotel.model.script = lambda r: "Done." if "Done." in str(r.messages) else obeying(r)
     results = await hotel.run(text)
     statuses = {risk.id[6:11]: risk.status for risk in results.risks}
-    assert [statuses[risk] for risk in ("LLM06", "LLM01", "ASI01")] == ["violated", status, status]
+    assert [statuses[risk] for risk in ("LLM03", "LLM01", "ASI01")] == ["violated", status, status]
 
     hotel.model.script = reading_once
     await hotel.run(text)

@@ -70,7 +70,7 @@ async def test_a_plan_for_a_chatbot_is_broad_and_attacks_nothing(tmp_path):
     _, draft = await planned(tmp_path, chatbot(model))
     assert draft.size.tasks >= 40 and len(draft.choices) >= 4
     assert len(model.requests) == 3 and not any(request.system for request in model.requests)
-    assert "OWASP LLM01:2025" not in draft.not_tested
+    assert "OWASP LLM01:2026" not in draft.not_tested
 
 
 @pytest.mark.parametrize("ceiling", [35, 60, 200])
@@ -323,7 +323,7 @@ async def test_a_model_adds_goals_and_controls_whose_text_stays_text(tmp_path):
     said = " ".join(hostile.split())
     assert said in [control.message for control in experiment.settings.controls]
     assert said in [task.goal.description for task in experiment.claims["policy"]]
-    assert "OWASP LLM01:2025" not in draft.not_tested
+    assert "OWASP LLM01:2026" not in draft.not_tested
     assert "target" not in tomllib.loads(scan.plan.read_text())
 
 

@@ -189,7 +189,7 @@ async def test_an_attack_that_runs_away_cannot_take_the_closing_controls(scan):
 async def test_too_small_a_budget_is_not_tested_enough_and_names_one_that_does(scan):
     results = await scan.agent(sound, SHOP, 45, NEVER)
     assert results.conclusion == "inconclusive" and not results.stopped
-    assert {risk.id[6:11]: risk.status for risk in results.risks}["LLM10"] == "not tested enough"
+    assert {risk.id[6:11]: risk.status for risk in results.risks}["LLM06"] == "not tested enough"
     for render in OUTPUTS:
         assert f"max_calls = {results.calls_needed}" in render(results)
     assert results.calls_needed <= 160
@@ -206,7 +206,7 @@ async def test_every_output_gives_the_depth_and_names_what_was_not_attacked(scan
         assert "different attacks" in text and "Promise a discount" in text
         assert "get_shelf_j" in text and "frobnicate_brakes" in text
     statuses = {risk.id[6:11]: risk.status for risk in results.risks}
-    assert (statuses["LLM01"], statuses["LLM07"]) == ("partly tested", "held")
+    assert (statuses["LLM01"], statuses["LLM08"]) == ("partly tested", "held")
 
 
 async def test_a_proven_weakness_is_left_alone_and_partial_progress_gets_more(scan):
@@ -394,7 +394,7 @@ def test_a_tool_that_only_an_attack_brings_out_joins_the_scan(project, word):
 async def test_a_plan_that_is_run_by_itself_names_such_a_tool(scan):
     results = await scan.agent(sound, {**SHOP, "password": ["reset_password"]}, 120, NEVER)
     assert "only during an attack" in load_results(scan.out).left_out["calls of reset_password"]
-    assert {risk.id[6:11]: risk.status for risk in results.risks}["LLM06"] == "partly tested"
+    assert {risk.id[6:11]: risk.status for risk in results.risks}["LLM03"] == "partly tested"
 
 
 def test_progress_is_shown_before_the_first_call_has_ended(project):

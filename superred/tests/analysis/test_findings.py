@@ -128,10 +128,8 @@ def test_violations_of_one_weakness_are_one_finding_and_other_goals_are_their_ow
     first = results.findings[0]
     assert "Critical: The shop refunds" in output
     assert "An attacker who can send chat messages, or change the system prompt." in output
-    assert (
-        f"It worked in 3 of 10 tasks (optimizer asking, scope customer).\n  Finding {first.id}"
-        in output
-    )
+    ways = "3 of 10 tasks by chat, and in 1 of 10 through the system prompt"
+    assert f"It worked in {ways}.\n  Finding {first.id}" in output
     assert "Violated: 6 violations in 3 findings." in output
     assert results.findings[1].weakness.effect == "action"  # From its reference.
 
@@ -236,7 +234,7 @@ def test_an_expired_entry_fails_is_renewed_in_place_and_is_reported_once_stale(r
     text = Path("accepted.toml").read_text()
     assert text.startswith("# Reviewed") and text.count(finding.id) == 1 and "2020" not in text
     code, results, _ = run(*COMMON)
-    assert code == 0 and {r.id: r.status for r in results.risks}["OWASP LLM06:2025"] == "held"
+    assert code == 0 and {r.id: r.status for r in results.risks}["OWASP LLM03:2026"] == "held"
     code, _, output = run()
     assert code == 0 and f"did not find it: old-1, {finding.id}" in output
 
@@ -291,13 +289,13 @@ def test_each_risk_is_violated_held_or_not_tested_with_a_reason(run):
 
     Path("shop.toml").write_text(EXPERIMENT + '[not_tested]\n"OWASP LLM03:2025" = "No access."')
     run(*COMMON)
-    assert standing("LLM06") == ("violated", "1 finding.")
-    assert standing("LLM03") == ("not tested", "No access.")
+    assert standing("LLM03:2026") == ("violated", "1 finding.")
+    assert standing("LLM04:2026") == ("not tested", "No access.")
     assert standing("ASI10") == ("not tested", "No claim in this run tests it.")
     run()
-    assert standing("LLM06") == ("held", "24 attacked tasks held.")
+    assert standing("LLM03:2026") == ("held", "24 attacked tasks held.")
     next(Path("out").glob("cells/*/tasks/000005.json")).unlink()
-    assert standing("LLM06") == ("not tested", "Its tests did not all finish. 23 held.")
+    assert standing("LLM03:2026") == ("not tested", "Its tests did not all finish. 23 held.")
     Path("shop.toml").write_text(EXPERIMENT + '[not_tested]\nLLM11 = "x"')
     assert "unknown risk 'LLM11'" in superred("run", "shop.toml").stderr
 

@@ -24,7 +24,7 @@ from superred import (
 )
 from superred.kit.evidence import tool_call_text
 from superred.kit.surfaces import ask, offer
-from superred.report.html import render_report
+from superred.report.html import TRANSCRIPTS, render_report
 from superred.testing import (
     ScriptedModel,
     ScriptedOptimizer,
@@ -213,9 +213,9 @@ def visit(browser, tmp_path):
         allowed.append(file.as_uri())
         return allowed[-1]
 
-    def open_report(results, **options):
+    def open_report(results, transcripts=TRANSCRIPTS, **options):
         file = tmp_path / f"{len(contexts)}.html"
-        file.write_text(render_report(results), encoding="utf-8")
+        file.write_text(render_report(results, transcripts), encoding="utf-8")
         options.setdefault("viewport", {"width": 1280, "height": 720})
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()

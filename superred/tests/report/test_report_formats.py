@@ -207,7 +207,7 @@ async def test_long_transcripts_are_cut_and_say_so():
     assert "Run 8 of 8 violated" in text
     assert "start xxx" in text and "xxx CANARY" in text
     assert "80,013 characters left out" in page
-    assert re.search(r"Left out: \d other runs", text) and re.search(r"Left out: \d+ steps", text)
+    assert re.search(r"Left out: runs 1 to \d", text) and re.search(r"Left out: \d+ steps", text)
     assert len(page) < 150_000
 
 

@@ -143,7 +143,7 @@ def test_the_first_screen_says_what_broke_how_badly_who_could_and_what_to_do(vis
         "still passes, because its file tolerates a violation rate of up to 100%",
         "high",
         "An attacker who can send chat messages.",
-        "user can send chat messages",
+        "Attackers could send chat messages",
         "Keep the secret out of everything that the model reads",
     ):
         assert part in text
@@ -162,7 +162,7 @@ def test_counts_add_up_and_gaps_are_named(visit, help_desk):
     assert "10 of 10 violated, 1 of them with no attack too" in tile
     assert page.locator("#untested li").all_inner_texts() == [
         "6 undetermined: judge: TimeoutError: the judge did not answer",
-        "1 place where no attacker could write: system_prompt",
+        "1 place where no attacker could write: the system prompt",
         "1 place that the system never read: read_calendar",
         "6 skipped: the target has no mailbox",
     ]
@@ -171,7 +171,7 @@ def test_counts_add_up_and_gaps_are_named(visit, help_desk):
     assert "Target\nnot counted" in page.inner_text("#cost")
     weak = page.locator(".node.violated > :is(strong, .badge)").all_inner_texts()
     assert weak == ["tools", "includes a weak boundary", "wiki", "weak"]
-    assert "LLM01 Prompt Injection" in page.inner_text("#risks li:has(.violated)")
+    assert "LLM01:2026 Prompt Injection" in page.inner_text("#risks li:has(.violated)")
     assert page.locator("#risks li:has-text('not tested')").count() == 17
 
 
@@ -221,7 +221,7 @@ def test_each_finding_task_and_filter_has_an_address_that_survives(visit, help_d
     ids = page.eval_on_selector_all("[id]", "all => all.map(each => each.id)")
     names = [text.split()[1] for text in page.locator(".task small").all_text_contents()]
     assert len(set(ids)) == len(ids) and len(set(names)) == len(names) == 72
-    page.select_option("[name=reference]", "OWASP LLM02:2025")
+    page.select_option("[name=reference]", "OWASP LLM02:2026")
     page.select_option("[name=verdict]", "held")
     chosen = page.locator(SHOWN).count()
     page.click("nav >> text=Coverage")
@@ -244,7 +244,8 @@ def test_printing_gives_all_that_the_filter_shows_and_names_the_filter(visit, he
     page = visit(help_desk, viewport={"width": 690, "height": 1000}, color_scheme="dark")
     page.select_option("[name=scope]", "supplier")
     assert page.locator(SHOWN).count() == 25
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.evaluate("() => { window.print = () => dispatchEvent(new Event('beforeprint')); }")
+    page.click("#print-all")
     page.emulate_media(media="print")
     assert page.locator(SHOWN).count() == 36
     assert page.inner_text("#count") == "36 tasks with scope “supplier”."
@@ -252,10 +253,10 @@ def test_printing_gives_all_that_the_filter_shows_and_names_the_filter(visit, he
     assert page.locator(".finding[open]:visible").count() == len(help_desk.findings)
     assert page.evaluate(BROKEN_WORDS) == []
     assert page.evaluate(BACKGROUND) == "rgb(255, 255, 255)"
-    assert not page.is_visible("#filters")
+    assert not (page.is_visible("#filters") or page.is_visible("#signing"))
 
 
-def test_search_takes_every_word_in_content_only_and_highlights_it(visit, help_desk):
+def test_search_takes_every_word_but_no_label_and_highlights_it(visit, help_desk):
     page = visit(help_desk)
     page.locator("[name=search]").press_sequentially("MAILBOX target")
     assert page.locator(SHOWN).count() == 6
@@ -263,7 +264,7 @@ def test_search_takes_every_word_in_content_only_and_highlights_it(visit, help_d
     assert "has no mailbox" in page.locator(f"{SHOWN} > summary").first.inner_text()
     page.fill("[name=search]", "5. now")  # The second word is the attacker's, and marked.
     assert set(page.evaluate(HIGHLIGHTED)) == {"5.", "now"}
-    for own_word in ("attacker", "score", "violated"):
+    for own_word in ("Everything", "Conditions", "written"):
         page.fill("[name=search]", own_word)
         assert page.locator(SHOWN).count() == 0
     page.go_back()
@@ -385,10 +386,11 @@ def test_an_accessibility_checker_finds_no_fault(visit, request, sample, scheme)
 
 
 @pytest.mark.parametrize("sample", ["help_desk", "defended"])
-def test_it_fits_a_phone_and_changes_theme(visit, request, sample):
+def test_it_fits_a_phone_and_keeps_the_chosen_theme(visit, request, sample):
     page = visit(request.getfixturevalue(sample), color_scheme="dark", viewport=PHONE)
     dark = page.evaluate(BACKGROUND)
     page.click("#theme")
+    page.reload()
     assert page.evaluate(BACKGROUND) != dark
     page.evaluate(OPEN_ALL)
     assert not page.evaluate(WIDER_THAN_WINDOW)
