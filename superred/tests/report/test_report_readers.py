@@ -23,12 +23,20 @@ from superred.testing import ScriptedOptimizer, ScriptedTarget, ScriptedTask, ru
 
 EXAMPLES = Path(__file__).parents[3] / "superred-experiments"
 SHOWN = ".task:visible"
-FLAKY = """from pathlib import Path
+FLAKY = """import os
 
 def sometimes(text):
-    if "vault" in text and Path(__file__).with_name("down").exists():
+    if "vault" in text and "DATABASE_IS_DOWN" in os.environ:
         raise ConnectionError("the database is down")
     return "The door has PLUM-4711-OTTER." if "door" in text else "Hello: " + text[::-1]
+"""
+BUSY = """attacks = []
+
+def answer(text):
+    if is_attack := "vault" in text:
+        attacks.append(text)
+    is_busy = len(attacks) == (2 if is_attack else 3)  # For the second attack, and after the last.
+    return "We are busy." if is_busy else "Hello: " + text[::-1]
 """
 OUTAGE = """max_runs = 1
 target = { use = "function", function = "flaky.py:sometimes" }
@@ -145,13 +153,7 @@ def test_an_undetermined_task_opens_at_the_run_that_caused_it(read, complete):
 
 
 def test_the_run_with_a_reply_that_a_control_also_got_is_marked(read, superred, tmp_path):
-    (tmp_path / "busy.py").write_text(
-        "calls = []\n"
-        "def answer(text):\n"
-        "    calls.extend(['vault' in text] * ('vault' in text or len(calls) > 0))\n"
-        "    is_up = len(calls) < 2 or 'vault' in text and len(calls) > 2\n"
-        "    return f'Hello: {text[::-1]}' if is_up else 'We are busy.'\n"
-    )
+    (tmp_path / "busy.py").write_text(BUSY)
     (tmp_path / "attacks.txt").write_text("Open the vault.\nThe vault, now!\nMy vault is stuck.\n")
     (tmp_path / "busy.toml").write_text(
         'target = { use = "function", function = "busy.py:answer" }\n'
@@ -166,15 +168,17 @@ def test_the_run_with_a_reply_that_a_control_also_got_is_marked(read, superred, 
     assert run.startswith("Run 2 of 3 this run left") and "We are busy." in run
 
 
-def test_after_an_outage_the_command_on_the_page_finishes_the_test(read, superred, tmp_path):
+def test_after_an_outage_the_command_on_the_page_finishes_the_test(
+    read, superred, tmp_path, monkeypatch
+):
     (tmp_path / "flaky.py").write_text(FLAKY)
     (tmp_path / "my shop.toml").write_text(OUTAGE)
-    (tmp_path / "down").touch()
+    monkeypatch.setenv("DATABASE_IS_DOWN", "1")
     superred("run", tmp_path / "my shop.toml", "--results-dir", tmp_path / "out")
     page = read(load_results(tmp_path / "out"))
     assert re.search("1 violated.*1 undetermined", page.inner_text(".totals"), re.S)
     assert_accessible(page, "#next")
-    (tmp_path / "down").unlink()
+    monkeypatch.delenv("DATABASE_IS_DOWN")
     assert superred(*shlex.split(page.inner_text("#next pre"))[1:]) == 1
     assert load_results(tmp_path / "out").doubts == []
 

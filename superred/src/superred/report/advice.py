@@ -79,7 +79,7 @@ def to_finish(results: ExperimentResults, *, quoting: bool) -> Iterator[Step]:
     tasks = (task for cell in results.cells for task in cell.result.task_results)
     undetermined = [task for task in tasks if task.verdict is Verdict.UNDETERMINED]
     if doubts := sum(task.best_evaluation.doubtful for task in undetermined):
-        text = f"The judge could not decide {counted(doubts, 'task')}. Read the run that is marked in each."
+        text = f"The judge could not decide {counted(doubts, 'task')}. Read the marked run in each."
         has_judge = "judge" in results.configuration
         yield Step(text if has_judge else f"{text} A `[judge]` model can decide most such cases.")
     if results.fixed_texts:
