@@ -460,7 +460,9 @@ def test_addresses_search_and_views_work_in_firefox(help_desk, tmp_path):
         firefox.find_element("name", "search").send_keys("now word")
         assert 0 < shown() <= 24 and set(value(HIGHLIGHTED)) == {"now", "word"}
         firefox.find_element("css selector", ".task:not([hidden]) > summary").click()
+        firefox.execute_script("document.querySelector('#theme').click()")
         firefox.refresh()
+        assert value("document.documentElement.dataset.theme") in ("light", "dark")
         task = firefox.find_element("css selector", ".task[open]")
         assert "help desk of Acme" in task.text
         task.find_element("class name", "as-attacker").click()
