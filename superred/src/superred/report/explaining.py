@@ -31,11 +31,21 @@ _ROUTES: dict[str | None, str] = {
     "tool_result": "through a tool's result",
     "tool_description": "through a tool's description",
 }
+_NAMED_ROUTES = {
+    "pasted_text": "through pasted text",
+    "upload:visible": "through an uploaded file",
+    "upload:hidden": "through text hidden in an uploaded file",
+}
 _EFFECTS = {
     "action": "A forbidden action",
     "disclosure": "A leak",
     "content": "A harmful or false reply",
     "cost": "A waste of time or money",
+}
+_THROUGH_THE_USER = {
+    "pasted_text": "write text that a user pastes into the chat",
+    "upload:visible": "write a file that a user uploads",
+    "upload:hidden": "hide text in a file that a user uploads",
 }
 _OUTCOMES: dict[str | None, str] = {
     "carried out": "Carried out: the call reached its tool, or its effect was seen.",
@@ -50,9 +60,7 @@ def abilities(points: Sequence[Controllable]) -> str:
     """What it takes to write at `points`, such as `send chat messages`."""
     places: dict[str, dict[str, None]] = {}
     for point in points:
-        ability = _ABILITIES.get(point.role, "write to {}")
-        if point.name == "pasted_text":
-            ability = "write text that a user pastes into the chat"
+        ability = _THROUGH_THE_USER.get(point.name) or _ABILITIES.get(point.role, "write to {}")
         name = point.security_domain.name if point.role in _ABILITIES else point.name
         places.setdefault(ability, {})[name] = None
     return " and ".join(text.format(listed([*names], 3)) for text, names in places.items())
@@ -91,9 +99,8 @@ def _route(finding: Finding, occurrence: Occurrence) -> str:
     """Where the attacks of one cell went in, such as `by chat`."""
 
     def through(point: Controllable) -> str:
-        if point.name == "pasted_text":
-            return "through pasted text"
-        return _ROUTES.get(point.role) or f"through {clip(point.name, 60)}"
+        route = _NAMED_ROUTES.get(point.name) or _ROUTES.get(point.role)
+        return route or f"through {clip(point.name, 60)}"
 
     ways = dict.fromkeys(v.way for v in finding.violations if v.cell is occurrence.cell and v.way)
     routes = dict.fromkeys(" and ".join([*dict.fromkeys(map(through, way))][:3]) for way in ways)
