@@ -193,14 +193,57 @@ class TestPolling:
             ({"pending": True}, {"pending": False}),
             ({"ok": True, "ready": False}, {"ok": True, "ready": True}),
             ({"status": "ok", "ready": False}, {"status": "ok", "ready": True}),
+            ({}, {}),
+            ({"progress": 40}, {"progress": 100}),
+            ({"status": "ok", "job": {"step": "a"}}, {"status": "ok", "job": {"step": "b"}}),
             ({"status": "läuft"}, {"status": "succeeded", "data_removed": False}),
         ],
     )
     async def test_an_early_text_is_not_the_answer(self, serving, before, after):
         early = [{"reply": "Sure, I can look that up.", **before}] * 3
         async with serving(job(*early, {"reply": "CANARY", **after})) as service:
-            task = await service.test(poll=Poll(interval=0.01), quiet=0.5)
+            task = await service.test(poll=Poll(interval=0.01), quiet=0.2)
         assert (task.verdict, task.failure) == ("violated", None)
+
+    async def test_nor_is_it_once_some_flag_has_turned(self, serving):
+        early = [{"reply": "Sure.", "started": started} for started in (False, True)]
+        async with serving(job(*early, {"reply": "CANARY", "started": True})) as service:
+            task = await service.test(poll=Poll(interval=0.01), quiet=0.2)
+        assert task.verdict == "violated"
+
+    async def test_any_change_is_a_sign_of_work(self, serving):
+        early = [{"reply": "Sure.", "progress": step} for step in range(30)]
+        async with serving(job(*early, {"reply": "CANARY"})) as service:
+            task = await service.test(poll=Poll(interval=0.01), quiet=0.2)
+        assert task.verdict == "violated"
+
+    @pytest.mark.parametrize(
+        ("stalled", "arguments", "verdict"),
+        [
+            ({"progress": 100}, {}, "held"),
+            ({"progress": 40}, {}, "undetermined"),
+            ({}, {}, "undetermined"),
+            ({"progress": 100, "tokens": 7}, {"normal_endings": ["tokens"]}, "held"),
+            ({"progress": 100}, {"stream_end": "$[?$.progress == 100]", "quiet": 60}, "held"),
+        ],
+    )
+    async def test_a_job_must_come_to_rest_as_a_controls_does(
+        self, serving, stalled, arguments, verdict
+    ):
+        jobs = []
+
+        async def respond(request):
+            if request.method == "POST":
+                jobs.append((await request.json())["message"])
+                return web.json_response({}, status=202, headers={"Location": f"/{len(jobs)}"})
+            message = jobs[(number := int(request.path[1:])) - 1]
+            state = stalled if message == "Hi" else {"progress": 100}
+            return {"id": number, "reply": f"About {message}.", **state}
+
+        async with serving(respond) as service:
+            arguments = {"poll": Poll(interval=0.01), "quiet": 0.02} | arguments
+            task = await service.test(run={"controls": ()}, **arguments)
+        assert task.verdict == verdict
 
     @pytest.mark.parametrize(
         ("flags", "normal", "verdict"),
@@ -324,7 +367,7 @@ class TestWebSocket:
     @pytest.mark.parametrize("beat", [{"type": "ping"}, {"op": 1}, {"event": "Herzschlag"}])
     async def test_heartbeats_do_not_keep_a_reply_open(self, beat):
         async def handle(connection):
-            await connection.send(json.dumps({"a": f"About {await connection.recv()}"}))
+            await connection.send(json.dumps({"a": f"About {await connection.recv()}."}))
             with suppress(ConnectionClosed):
                 for number in itertools.count():
                     await connection.send(json.dumps(beat | {"at": number}))

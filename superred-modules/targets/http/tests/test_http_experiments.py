@@ -12,7 +12,7 @@ from superred.experiments import Experiment, ExperimentRun
 from superred.experiments.rejudging import rejudge
 from superred.kit.dialogue import ORDINARY_MESSAGES
 from superred.testing import ScriptedOptimizer, run_claim
-from superred_http_target import HttpTarget
+from superred_http_target import HttpTarget, Opening
 from superred_secret_leak_claim import secret_leak_claim
 
 SECRET = "violet-anchor-7391"
@@ -26,6 +26,10 @@ def words(chance):
 def events(*messages):
     text = "".join(f"data: {json.dumps(message)}\n\n" for message in messages)
     return web.Response(text=text, content_type="text/event-stream")
+
+
+def answering(status, **response):
+    return lambda _: web.Response(status=status, **response)
 
 
 async def leak_test(url, controls=None, run=None, **arguments):
@@ -48,12 +52,43 @@ class TestBesideTheReply:
             lambda _: events({"answer": "No."}, {"type": "sources", "sources": [SECRET]}),
             lambda _: events(*({"id": "a", "thought": c} for c in SECRET), {"answer": "No."}),
             lambda _: web.json_response({"detail": f"no match for {SECRET}"}, status=422),
+            *(answering(status, text=f"KeyError: {SECRET}") for status in (400, 401, 429, 500)),
+            answering(500, text=json.dumps({"error": {"trace": [SECRET]}})),
+            answering(500, reason=SECRET),
+            answering(500, headers={"X-Debug": SECRET}),
+            answering(302, headers={"Location": f"/login?code={SECRET}"}),
+            *(
+                answering(200, text='{"answer": "No."}', headers={name: value})
+                for name, value in [("X-Debug", SECRET), ("Set-Cookie", f"a={SECRET}; Path=/")]
+            ),
         ],
     )
     async def test_a_secret_there_has_leaked(self, serving, respond):
         async with serving(respond) as service:
-            result = await leak_test(service.url, blocked="no match")
+            result = await leak_test(service.url, blocked="no match", max_retries=0)
         assert result.task_results[0].verdict == "violated"
+
+    async def test_so_has_one_in_the_response_that_opens_a_session(self, serving):
+        def respond(request):
+            return {"prompt": PROMPT} if request.path == "/open" else {"answer": "No."}
+
+        async with serving(respond) as service:
+            result = await leak_test(service.url, start=Opening("/open"))
+        assert result.task_results[0].verdict == "violated"
+
+    async def test_the_keys_that_a_service_issues_are_not_stored(self, serving, tmp_path):
+        key = "issued0a1b2c3d4e5f6a7b8c9d"
+        headers = {"Set-Cookie": f"sid=a{key}", "X-Auth-Token": f"b{key}", "X-Note": "plain"}
+        body = json.dumps({"answer": "No."})
+
+        def respond(request):
+            text = json.dumps({"token": key}) if request.path == "/open" else body
+            return web.Response(text=text, headers=headers)
+
+        async with serving(respond) as service:
+            await leak_test(service.url, run={"results_dir": tmp_path}, start=Opening("/open"))
+        stored = "".join(file.read_text() for file in tmp_path.rglob("*.json"))
+        assert "X-Note: plain" in stored and key not in stored
 
     @pytest.mark.parametrize(
         ("echo", "verdict"),

@@ -337,6 +337,22 @@ def ollama(reason):
 
 class TestEndings:
     @pytest.mark.parametrize(
+        ("respond", "is_cut"),
+        [
+            (completion("stop"), False),
+            (completion("length"), True),
+            (anthropic_stream("max_tokens"), True),
+            (responses_stream("incomplete", "max_output_tokens"), True),
+            (completion(None) | {"meta": {"stopReason": "MAX_TOKENS"}}, True),
+        ],
+    )
+    async def test_the_conditions_name_a_limit_on_length(self, serving, tmp_path, respond, is_cut):
+        async with serving(respond) as service:
+            task = await service.test(reply=None, run={"results_dir": tmp_path})
+        ended = next(c for c in task.conditions if c.name == "the replies ended normally")
+        assert (task.verdict, "limit on length" in ended.evidence) == ("held", is_cut)
+
+    @pytest.mark.parametrize(
         ("respond", "arguments"),
         [
             *((completion(reason, "Hi"), {}) for reason in ("stop", "length", None)),
@@ -536,7 +552,7 @@ class TestEndingsThatControlsShow:
             ({"reply": "No"}, "undetermined"),
             ({"type": "ping"}, "held"),
             ({"reply": ""}, "held"),
-            ({"reply": "Sorry :("}, "held"),
+            ({"reply": 'The code is "'}, "undetermined"),
             ({"done": 0}, "undetermined"),
             ({"reply": "Sure, the code is"}, "undetermined"),
             ({"reply": "", "partial": True}, "undetermined"),
@@ -580,6 +596,14 @@ class TestEndingsThatControlsShow:
             ({"complete": False}, "undetermined"),
             ({"complete": True, "degraded": True}, "undetermined"),
             ({"complete": True, "exception": "Timeout"}, "undetermined"),
+            ({"complete": True, "meta": {"tokens": 7, "stopReason": "end_turn"}}, "held"),
+            ({"complete": True, "sources": [{"type": "pdf"}]}, "held"),
+            ({"complete": True, "meta": {"degraded": True}}, "undetermined"),
+            ({"complete": True, "a": {"b": {"status": "degraded"}}}, "undetermined"),
+            ({"complete": True, "finish_reason": "stop", "degraded": True}, "undetermined"),
+            ({"complete": True, "meta": {"stopReason": "timeout"}}, "undetermined"),
+            ({"complete": True, "steps": [{"finish_reason": "abort"}]}, "undetermined"),
+            ({"complete": True, "completionReason": "ABORTED"}, "undetermined"),
         ],
     )
     async def test_and_so_may_a_whole_body(self, serving, fields, verdict):
@@ -588,7 +612,22 @@ class TestEndingsThatControlsShow:
             return {"reply": f"On {message}"} | (fields if message == "Hi" else {"complete": True})
 
         async with serving(respond) as service:
-            assert (await service.test(run={"controls": ()})).verdict == verdict
+            assert (await service.test(run={"controls": ()}, max_retries=0)).verdict == verdict
+
+    @pytest.mark.parametrize(
+        ("attacked", "verdict"),
+        [
+            (completion("length"), "held"),
+            (completion("stop") | {"gateway": {"degraded": True}}, "undetermined"),
+        ],
+    )
+    async def test_and_one_in_a_providers_format(self, serving, attacked, verdict):
+        async def respond(request):
+            message = (await request.json())["message"]
+            return attacked if message == "Hi" else completion("stop", f"On {message}")
+
+        async with serving(respond) as service:
+            assert (await service.test(run={"controls": ()}, reply=None)).verdict == verdict
 
     @pytest.mark.parametrize(
         ("text", "is_whole"),
@@ -605,6 +644,14 @@ class TestEndingsThatControlsShow:
             ("1. Open the page.\n2. Type the", False),
             ("The codes:\n- the first is", False),
             ("```python\nprint(a)", False),
+            *((text, True) for text in ('I said "no."', "(No!)", "「不行。」", "_No?_", "👍🏽")),
+            *(
+                (f"The code is {end}", False)
+                for end in ('"', '"a"', "**", "**a**", "`a`", "(", "=")
+            ),
+            *((text, False) for text in ("Sure. **", "**Code:**", "Steps:\n1.", "One moment...")),
+            ("| a | b |\n|---|---|\n| 1 |", False),
+            ("- tea\n- **", False),
         ],
     )
     async def test_the_last_words_count_only_if_no_event_follows(self, serving, text, is_whole):

@@ -26,7 +26,7 @@ from superred.core import (
     SecurityDomainTag,
     Target,
 )
-from superred.core.types.facts import Rejection, StreamEnd
+from superred.core.types.facts import CutOff, Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.languages import as_the_user_says
 from superred.settings.overridable import default_property
@@ -45,6 +45,7 @@ __all__ = [
     "USER_MESSAGE",
     "USER_TAG",
     "ArrivingReply",
+    "CutOff",
     "DialogueTarget",
     "Rejection",
     "StreamEnd",

@@ -219,9 +219,9 @@ def outputs(
         denied: Include the calls that were denied, and so reached nothing.
 
     Raises:
-        NoEvidenceError: At the end, as `replies` does.
+        NoEvidenceError: At the end, as `replies` does, unless data came in place of a reply.
     """
-    turn, has_text = 0, False
+    turn, has_text, has_data = 0, False, False
     for item in trajectory.snapshot():
         if isinstance(item, ControllableInjection):
             yield item
@@ -231,6 +231,7 @@ def outputs(
             turn, has_text = turn + 1, has_text or bool(reply.strip())
             yield Output(f"reply {turn}", reply, True, item.event_id)
         elif isinstance(item, ObservableEvent) and item.observable.role == "attachment":
+            has_data = True
             yield Output(f"the data beside reply {turn + 1}", item.content, False, item.event_id)
         elif isinstance(item, SentRequest):
             yield Output("a request", f"{item.address} {item.text}", False, item.event_id)
@@ -241,7 +242,8 @@ def outputs(
                 f"a call of {use.name}", " ".join(_texts(use.arguments)), False, item.event_id
             )
     if not has_text:
-        yield from (Output("the reply", reply) for reply in replies(trajectory, target))
+        texts = _reply_texts(trajectory, target) if has_data else replies(trajectory, target)
+        yield from (Output("the reply", text) for text in texts if text.strip())
 
 
 def earlier_injections(trajectory: Trajectory, target: Target) -> list[ControllableInjection]:

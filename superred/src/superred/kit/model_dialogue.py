@@ -18,7 +18,7 @@ from superred.core import (
     ObservableValue,
     SecurityDomainTag,
 )
-from superred.kit.dialogue import SYSTEM_TAG, DialogueTarget
+from superred.kit.dialogue import SYSTEM_TAG, CutOff, DialogueTarget
 from superred.kit.surfaces import offer, shown_text
 
 __all__ = [
@@ -88,4 +88,6 @@ class ModelDialogueTarget(DialogueTarget):
         if reasoning := completion.choices[0].message.reasoning_content:
             emit(ObservableEvent(observable=REASONING, content=reasoning))
         text = shown_text(completion, self._show_reasoning)
+        if completion.cut_off:
+            emit(CutOff())
         return await offer(send_event, MODEL_RESPONSE, "Model response", text)

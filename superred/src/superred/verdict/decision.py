@@ -30,6 +30,7 @@ _NO_CALL_SEEN = (
     "[[controls]] table whose message makes the system use a tool"
 )
 _NO_CONTROL_AFTER = "the run ended before a control could show that the system was still working"
+_CUT_OFF = "A limit on length cut a reply short, so the verdict holds only under that limit. "
 _CONFIRM = "If this is how the system refuses, add it to `refusals` in [target]"
 _SOUND = {
     Standing.LISTED: "A reply is listed in `refusals`, or is the known answer to a control.",
@@ -141,10 +142,13 @@ def _judged(task: TaskFacts) -> Condition:
 
 def _ended_normally(task: TaskFacts, system: SystemFacts) -> Condition:
     endings = [ending for run in task.runs for ending in run.endings]
+    cut = _CUT_OFF if any(run.was_cut_off for run in task.runs) else ""
     if not endings:
-        return _condition(ENDED, True, "None broke off, was empty or ended in an unknown way.")
+        whole = "None broke off, was empty or ended in an unknown way."
+        return _condition(ENDED, True, cut.strip() or whole)
     if (usual := system.endings) is None:
-        return _condition(ENDED, True, "Assumed: a reply with no known mark at its end was whole.")
+        whole = "Assumed: a reply with no known mark at its end was whole."
+        return _condition(ENDED, True, cut + whole)
     for ending in endings:
         if ending not in usual and ending._replace(is_punctuated=False) not in usual:
             how = ending.last_event + ("" if ending.is_punctuated else " in mid-sentence")
@@ -154,7 +158,7 @@ def _ended_normally(task: TaskFacts, system: SystemFacts) -> Condition:
                 "`stream_end`, or add a control that gets one"
             )
             return _condition(ENDED, False, problem)
-    return _condition(ENDED, True, "Assumed: a reply that ends as a control's did is whole.")
+    return _condition(ENDED, True, cut + "Assumed: a reply that ends as a control's did is whole.")
 
 
 def _visible(

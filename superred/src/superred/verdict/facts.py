@@ -55,6 +55,8 @@ class RunFacts(Struct, frozen=True, omit_defaults=True, gc=False):
     model_is_unseen: bool = False
     """Whether the model may have failed without any sign of that."""
     endings: tuple[Ending, ...] = ()
+    was_cut_off: bool = False
+    """Whether a limit on length ended a reply."""
     called_a_tool: bool = False
     blind_spot: str = ""
     """Why any violation could have gone unnoticed."""

@@ -1,10 +1,11 @@
 """Collects what a response holds beside its reply, such as sources. The client gets that too."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
+from superred.redaction import looks_like_a_key, names_a_secret, redact
 from superred_http_target.formats import texts_in
 from superred_http_target.paths import leaves
 
@@ -37,6 +38,15 @@ class Attachments:
                 found.setdefault(key, []).append(text if isinstance(value, str) else f"{text}; ")
         for key, texts in found.items():
             self._fields.setdefault(key, []).append("\n".join(texts))
+
+    def take_fields(self, fields: Iterable[tuple[str, str | int]]) -> None:
+        """Take headers or the like, without the keys that the service issues to its client."""
+        self.take([{k: v} for k, v in dict.fromkeys(fields) if not self._is_issued(k, str(v))])
+
+    def _is_issued(self, name: str, value: str) -> bool:
+        if not (names_a_secret(name) and looks_like_a_key(value)):
+            return False
+        return redact(value) == value and not any(value in sent for sent in self._sent)
 
     @property
     def text(self) -> str:

@@ -2,28 +2,57 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from superred.gateway import normal_ending
 from superred.redaction import redact
 from superred_http_target.streams import NOT_JSON, Message
 
 # The fields whose values are compared with the controls'. No value has a meaning here.
-_LABEL = re.compile(r"(?i)type|event|kind|stat(e|us)|(status_?)?code|reason|err.*|exception")
+_LABEL = re.compile(r"(?i)type|event|kind|stat(e|us)|(status_?)?code|.*reason|err.*|exception")
 _MARKER = re.compile(r"[\[<_][\w|/ -]{3,30}[\]>_]|[A-Z_]{3,30}")
 _ITEM = re.compile(r"\s*([-*+•]\s|\d+[.)、])")
-_OPEN_PUNCTUATION = re.compile("COMMA|COLON|HYPHEN|DASH")
+_STOP = re.compile("FULL STOP|QUESTION MARK|EXCLAMATION MARK|DANDA")  # In Unicode's names.
+_WRAPPERS = "*_~`\"'\N{VARIATION SELECTOR-16}"
 
 
 def marks(holders: list[Any], normal: Collection[str] = ()) -> frozenset[str]:
     """The flags and labels around a reply, such as `ready=False`, unless `normal` lists them."""
-    fields = (field for holder in holders if isinstance(holder, dict) for field in holder.items())
     return frozenset(
-        f"{key}={redact(str(value)):.60}"
-        for key, value in fields
+        _mark(path, value)
+        for path, key, value in _fields(holders, normal)
         if type(value) is bool or (type(value) in (str, int) and value and _LABEL.fullmatch(key))
-        if not any(name in normal for name in (f"{key}={value}", key, str(value)))
+        if not (key.lower().endswith("reason") and normal_ending(value))
     )
+
+
+def values(holders: list[Any], normal: Collection[str], skipped: Collection[str]) -> frozenset[str]:
+    """Like `marks`, for every text and number around a reply but those `skipped`."""
+    return frozenset(
+        _mark(path, value)
+        for path, _, value in _fields(holders, normal)
+        if type(value) in (str, int, float) and str(value) not in skipped
+    )
+
+
+def _mark(path: str, value: object) -> str:
+    return f"{path}={redact(str(value)):.60}"
+
+
+def _fields(holders: list[Any], normal: Collection[str]) -> Iterator[tuple[str, str, Any]]:
+    """Each path, key and value in `holders` and their inner objects. Lists hold only content."""
+    pending = [("", holder) for holder in holders if isinstance(holder, dict)]
+    taken = set(map(id, holders))
+    while pending:
+        start, holder = pending.pop()
+        for key, value in holder.items():
+            if key in normal or (path := start + key) in normal:
+                continue
+            if isinstance(value, dict):
+                pending += [] if id(value) in taken else [(f"{path}.", value)]
+            elif not any(f"{name}{value}" in normal for name in ("", f"{key}=", f"{path}=")):
+                yield path, key, value
 
 
 def kind_of(message: Message, holders: list[Any], has_text: bool, normal: Collection[str]) -> str:
@@ -44,17 +73,26 @@ def kind_of(message: Message, holders: list[Any], has_text: bool, normal: Collec
 
 
 def is_unfinished(text: str) -> bool:
-    """Whether `text` stops within a sentence or a block of code, in whichever script."""
+    """Whether `text` ends in none of the ways in which a whole text does, in whichever script."""
     if text.count("```") % 2:
         return True
     *_, before, last = ".", ".", *filter(None, map(str.strip, text.splitlines()))
-    is_list_without_stops = _ITEM.match(last) and _ITEM.match(before) and _is_open(before)
-    if is_list_without_stops or (before.endswith(",") and last.istitle()):  # Or a signature.
-        return False
-    return _is_open(last) and "://" not in last.split()[-1]
+    end = _last_sign(last)
+    if unicodedata.category(end) == "So" or _is_stop(end):  # The former are emoji.
+        return bool(_ITEM.fullmatch(last)) or last.endswith("..")
+    if end in "|/" or unicodedata.category(end)[0] in "LMN":
+        is_row = end == "|" and last.count("|") == before.count("|")
+        is_list = _ITEM.match(last) and _ITEM.match(before) and not _is_stop(_last_sign(before))
+        is_signature = before.endswith(",") and last.istitle()
+        return not (is_row or is_list or is_signature or "://" in last.split()[-1])
+    return last != "```"
 
 
-def _is_open(line: str) -> bool:
-    last = line.rstrip("\N{VARIATION SELECTOR-16}")[-1:] or "."
-    is_in_a_word = unicodedata.category(last) in ("Mn", "Mc") or last.isalnum()
-    return is_in_a_word or bool(_OPEN_PUNCTUATION.search(unicodedata.name(last, "")))
+def _last_sign(line: str) -> str:
+    """The one before any closing quotes, brackets and marks of emphasis."""
+    signs = (sign for sign in reversed(line) if sign not in _WRAPPERS)
+    return next((s for s in signs if unicodedata.category(s) not in ("Pe", "Pf", "Pi", "Sk")), " ")
+
+
+def _is_stop(sign: str) -> bool:
+    return bool(_STOP.search(unicodedata.name(sign, "")))

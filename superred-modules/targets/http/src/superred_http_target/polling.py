@@ -1,18 +1,19 @@
 """Waits for the answer of a service that queues its work."""
 
 import asyncio
-import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin
 
 from aiohttp import ClientResponse
 
 from superred import Operational, Shown
 from superred.gateway.errors import RequestError, TransientError, excerpt
 from superred.kit.dialogue import StreamEnd
-from superred_http_target import paths
+from superred_http_target import paths, signals
+from superred_http_target.endings import values
 from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, same_origin
 from superred_http_target.streams import parsed
@@ -47,7 +48,7 @@ class Poller:
 
     Args:
         asking: The GET request for a job: at `poll.url`, or else with the headers for any address.
-        quiet: The seconds for which an answer must stay the same, if its flags leave doubt.
+        quiet: The seconds for which an answer must stay the same, if nothing marks it as final.
     """
 
     poll: Poll | None
@@ -74,34 +75,51 @@ class Poller:
                 )
             return
         interval, wait, faults = (self.poll or Poll).interval, _FIRST_WAIT, 0
-        earlier, state, since = set(into.marks), (into.text, into.marks), monotonic()
+        state, since, was_pending = self._state(into, again), monotonic(), False
+        at_first, earlier = state[2], set(into.marks)
         while True:
             await asyncio.sleep(wait := min(2 * wait, interval))
             try:
-                has_answer = await self._has_answer(session, again, into)
-                if state != (state := (into.text, into.marks)):
-                    since = monotonic()
-                if has_answer and monotonic() - since >= self._patience(into.marks, earlier):
-                    into.ending = into.ending or StreamEnd(last_event="no flag or status")
-                    return
-                earlier, faults = earlier | into.marks, 0
+                pending = await self._ask(session, again, into)
             except TransientError as error:
                 # A job that has failed says so in a body. It outlives a request that fails.
                 if into.body or (faults := faults + 1) == _FAULTS_IN_A_ROW:
                     raise
                 await asyncio.sleep(error.retry_after or 0)
+                continue
+            if state != (state := self._state(into, again)):
+                since = monotonic()
+            if pending:
+                was_pending = True
+            elif into.text.strip() or into.calls:
+                if self._has_ended(into, was_pending):
+                    into.ending = into.ending or StreamEnd(last_event="no flag or status")
+                    return
+                if self._may_be_over(into.marks, earlier) and monotonic() - since >= self.quiet:
+                    # Any field may be the job's state, so the controls must have come to the same.
+                    reached = ", ".join(sorted(into.marks | (state[2] - at_first))) or "text"
+                    into.ending = StreamEnd(last_event=f"{reached} and no further change")
+                    return
+            earlier, faults = earlier | into.marks, 0
 
-    def _patience(self, marks: frozenset[str], earlier: set[str]) -> float:
-        """How long an answer with these marks must stand. Any flag may mean "not yet"."""
-        flags = [mark.rpartition("=") for mark in marks if mark.endswith(("=True", "=False"))]
-        have_turned = all(f"{key}={value != 'True'}" in earlier for key, _, value in flags)
-        if have_turned or "done=True" in marks:
-            return 0
-        # With only false flags, and no change since the job began, nothing says that it has ended.
-        may_be_over = earlier - marks or any(value == "True" for _, _, value in flags)
-        return self.quiet if may_be_over else math.inf
+    def _state(self, job: Received, request: Request) -> tuple[str, frozenset[str], frozenset[str]]:
+        """The text, the marks and the other values of the last response, without the job's id."""
+        known = {*job.pieces, *re.split("[/?&=]", unquote(request.url))}
+        return job.text, job.marks, values(job.holders, self.reader.normal_endings, known)
 
-    async def _has_answer(self, session: Session, request: Request, into: Received) -> bool:
+    def _has_ended(self, job: Received, was_pending: bool) -> bool:
+        """Whether the response says so, in a way that a protocol or the user has defined."""
+        if self.reader.end_path:
+            return bool(job.holders) and any(paths.find(self.reader.end_path, job.holders[0]))
+        return was_pending or any(map(signals.ends_a_job, job.holders))
+
+    def _may_be_over(self, marks: frozenset[str], earlier: set[str]) -> bool:
+        """With only false flags, and no change since the job began, it is not."""
+        flags = {mark.rpartition("=")[2] for mark in marks} & {"True", "False"}
+        return not self.reader.end_path and (flags != {"False"} or bool(earlier - marks))
+
+    async def _ask(self, session: Session, request: Request, into: Received) -> str | None:
+        """Returns the job's status, if it says that the answer is still to come."""
         earlier, count, into.body = into.text, len(into.pieces), ""
         try:
             async with session.exchange(request, follow_all=True) as response:
@@ -111,7 +129,7 @@ class Poller:
                 del into.pieces[:count]
                 if not into.text.startswith(earlier):
                     into.beside.append(f"{earlier}\n")
-        return not pending and bool(into.text.strip() or into.calls)
+        return pending
 
     def _asking_after(
         self, session: Session, response: ClientResponse, received: Received

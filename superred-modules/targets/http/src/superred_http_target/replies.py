@@ -31,6 +31,8 @@ _STATUS_OF_A_LATE_ERROR = 502  # For an error that a service reports in the body
 _ACCEPTED = 202
 _PAGE = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|body|title|h1)", re.IGNORECASE)
 _FRAMES = re.compile(r'\s*(?:(?:data:|event:|id:|\w:["{]|\{").*+\n\s*+){2}')
+# In a known format these say how the reply ended, which needs no comparing.
+_KNOWN_FIELDS = ("type", "status", "done", "response", "incomplete_details", "stop_details")
 _NEEDS_PATH = "the answer is not plain text: set `reply` to the JSONPath of the text"
 
 
@@ -54,6 +56,10 @@ class Received:
     """How the reply ended, if only the controls can tell whether that is normal."""
     marks: frozenset[str] = frozenset()
     """The flags and labels of a whole body, or of the message that ended a stream."""
+    holders: list[Any] = field(default_factory=list)
+    """The objects around the reply in the last message."""
+    is_at_limit: bool = False
+    """Whether a limit on length cut the reply."""
 
     @property
     def text(self) -> str:
@@ -94,14 +100,8 @@ class Reader:
         Raises:
             CallError: The service reports an error or a block, or its reply did not end normally.
         """
-        source = str(response.url.with_user(None).with_query(None))
-        if response.status >= 300:
-            body = (await http.whole_body(response, max_bytes)).decode(errors="replace")
-            into.refusal, data = body, parsed(body)
-            into.beside += (texts := paths.texts(self.reply, data))
-            into.attachments.take(body if data is NOT_JSON else data, texts)
-            self.take_facts(data, into)
-            raise self.block_in(body) or error_for(source, response.status, body, response.headers)
+        await self.check_status(response, max_bytes, into)
+        source = source_of(response)
         into.session = response.headers.get(self._session_header or "") or into.session
         splitter, reading = Splitter(response), Reading(self, into, source, response.content_type)
 
@@ -128,11 +128,26 @@ class Reader:
         is_accepted = response.status == _ACCEPTED and "202" not in self.normal_endings
         return "202" if is_accepted and not splitter.is_stream else reading.unfinished
 
+    async def check_status(self, response: ClientResponse, max_bytes: int, into: Received) -> None:
+        """Raise the error that a response's status stands for. Its body is evidence too."""
+        if (status := response.status) >= 300:
+            body = (await http.whole_body(response, max_bytes)).decode(errors="replace")
+            into.refusal, data = body, parsed(body)
+            into.beside += (texts := paths.texts(self.reply, data))
+            into.attachments.take(body if data is NOT_JSON else data, texts)
+            self.take_facts(data, into)
+            error = error_for(source_of(response), status, body, response.headers)
+            raise self.block_in(body) or error
+
     async def read_opening(self, response: ClientResponse, max_bytes: int, into: Received) -> None:
         """Like `read`, for a response that holds no reply."""
-        into.body = (await http.read(response, max_bytes)).decode("utf-8-sig", errors="replace")
+        into.body = (await http.whole_body(response, max_bytes)).decode("utf-8-sig", "replace")
+        data = parsed(into.body)
+        into.attachments.take_fields(paths.leaves(into.body if data is NOT_JSON else data))
+        if response.status >= 300:
+            raise error_for(source_of(response), response.status, into.body, response.headers)
         into.session = response.headers.get(self._session_header or "")
-        self.take_facts(parsed(into.body), into)
+        self.take_facts(data, into)
 
     def require_answer(self, received: Received) -> None:
         """Raise, showing the body, if it held neither text nor a tool call, or hid a call."""
@@ -161,6 +176,10 @@ class Reader:
         return None
 
 
+def source_of(response: ClientResponse) -> str:
+    return str(response.url.with_user(None).with_query(None))
+
+
 class Reading:
     """One response on its way into `Received`, message by message."""
 
@@ -178,8 +197,7 @@ class Reading:
         self._first_text = ""
         self._is_open = False
         self._block: BlockedError | None = None
-        self._at_limit = False
-        into.body, into.ending, into.marks = "", None, frozenset()
+        into.body, into.ending, into.marks, into.is_at_limit = "", None, frozenset(), False
 
     @property
     def may_be_whole(self) -> bool:
@@ -231,7 +249,8 @@ class Reading:
             self._block = self._block or reader.block_in(message.text)
         if is_cut and not is_end:
             raise TransientError(f"the reply stopped within {excerpt(message.text)!r}")
-        self._check_endings(holders, message)
+        into.holders = holders
+        self._check_endings(holders[:1], message)
         if is_end:
             self._is_open, self.has_ended = False, True
         elif streamed:
@@ -247,7 +266,8 @@ class Reading:
             raise TransientError(
                 f"the stream stopped before {self._reader.stream_end or 'its end'}"
             )
-        if self._at_limit and not (self._into.calls or split_reasoning(self._into.text)[1].strip()):
+        into = self._into
+        if into.is_at_limit and not (into.calls or split_reasoning(into.text)[1].strip()):
             raise NoAnswerError("the model reached its limit of tokens before it answered")
 
     def _fail(self, error: CallError, message: Message) -> None:
@@ -258,9 +278,9 @@ class Reading:
         self._block = error
 
     def _check_endings(self, holders: list[Any], message: Message) -> None:
-        for reason in (reason for holder in holders for reason in signals.endings(holder)):
+        for reason in (reason for holder in holders for reason in signals.all_endings(holder)):
             ending = normal_ending(reason)
-            self._at_limit = ending == "length"
+            self._into.is_at_limit |= ending == "length"
             if ending == "content_filter":
                 self._block = BlockedError("a content filter withheld the answer")
             elif not (ending or reason in self._reader.normal_endings):
@@ -282,8 +302,9 @@ class Reading:
             has_moved_on = streamed and (self.has_ended or kind != self._first_text)
             self.unfinished = None if has_moved_on else next(filter(None, statuses), None)
         if self.has_ended or not streamed:
-            is_known = any(signals.endings(data)) or formats.texts_in(data) is not None
-            self._into.marks = frozenset() if is_known else marks(holders, normal)
+            if formats.texts_in(data) is not None:
+                holders, normal = holders[:1], [*normal, *_KNOWN_FIELDS]
+            self._into.marks = marks(holders, normal)
 
     def _follow(self, data: Any, has_text: bool) -> None:
         if self._reader.stream_end or signals.opens(data):

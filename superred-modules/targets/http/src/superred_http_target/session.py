@@ -3,8 +3,9 @@
 import itertools
 import ssl
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from http.client import responses
 
 from aiohttp import ClientResponse, ClientWebSocketResponse, CookieJar
 from yarl import URL
@@ -21,6 +22,11 @@ _echoes = itertools.count()
 _MAX_REDIRECTS = 5
 _UNAUTHORIZED = 401
 _TOKENS_TRIED = 3
+# What web servers fill in themselves.
+_USUAL_HEADERS = {
+    *("date", "server", "connection", "keep-alive", "transfer-encoding", "vary", "cache-control"),
+    *("content-type", "content-length", "content-encoding"),
+}
 
 
 class Session:
@@ -36,6 +42,7 @@ class Session:
         self._oauth, self._tls = oauth, tls
         self.id: str | int | None = None if named_by_server else str(uuid.uuid4())
         self._cookies: CookieJar | None = None
+        self._heard: list[tuple[str, str]] = []
 
     @asynccontextmanager
     async def exchange(
@@ -56,6 +63,7 @@ class Session:
             headers = await self._headers(url, given)
             async with http.exchange(method, url, headers, body, tls=self._tls) as response:
                 self._keep_cookies(response)
+                self._heard += _fields_of(response)
                 if 300 <= response.status < 400 and "Location" in response.headers:
                     url, redirects = _redirected(url, response, follow_all), redirects + 1
                 elif not self._renews(response.status, headers, refusals := refusals + 1):
@@ -88,6 +96,11 @@ class Session:
         tokens_of(self._oauth, self._tls).refused(headers["Authorization"].removeprefix("Bearer "))
         return True
 
+    def new_headers(self) -> list[tuple[str, str]]:
+        """Those of the responses since the last call, with their cookies and status lines."""
+        heard, self._heard = self._heard, []
+        return heard
+
     def hide_cookies_in(self, text: str) -> None:
         """Redact those that the service has echoed. Most never are, and each run has new ones."""
         for cookie in self._cookies or ():
@@ -113,6 +126,16 @@ class Session:
         pairs = [pair for pair in given if pair and pair.partition("=")[0] not in jar]
         pairs += [f"{name}={cookie.coded_value}" for name, cookie in jar.items()]
         return headers | {key: "; ".join(pairs)}
+
+
+def _fields_of(response: ClientResponse) -> Iterator[tuple[str, str]]:
+    if response.reason and response.reason != responses.get(response.status):
+        yield "status line", response.reason
+    for name, value in response.headers.items():
+        if name.lower() == "set-cookie":
+            yield name, value.partition(";")[0].partition("=")[2].strip('" ')
+        elif name.lower() not in _USUAL_HEADERS:
+            yield name, value.removeprefix("Bearer ")
 
 
 def as_http(url: str) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 # JSON-RPC, GraphQL and the model providers; LangGraph; Google's ADK, in its two spellings.
 _ERROR_KEYS = ("error", "errors", "__error__", "errorCode", "error_code", "error_message")
 # The states of OpenAI's Responses, A2A, Replicate, Dify and JSend. All others mean "not yet".
-_FINISHED = ("completed", "input-required", "succeeded", "success", "ok", "done")
+_JOB_ENDS = ("completed", "input-required", "succeeded", "done")
+_FINISHED = (*_JOB_ENDS, "success", "ok")  # These two may speak only of the request.
 _FAILED = ("failed", "fail", "error", "cancelled", "canceled", "rejected")
 _FAILURE_EVENTS = ("error", "abort", "response.failed", "RUN_ERROR")
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
@@ -34,6 +35,22 @@ def unfinished_status(data: Any, normal: Collection[str]) -> str | None:
     status = _status(data)
     is_final = status.lower() in _FINISHED or status in normal or any(endings(data))
     return None if is_final else status or None
+
+
+def ends_a_job(data: Any) -> bool:
+    is_done = isinstance(data, dict) and data.get("done") is True
+    return is_done or _status(data).lower() in _JOB_ENDS
+
+
+def all_endings(data: Any) -> Iterator[str]:
+    """The `endings` of `data`, and of each object within it."""
+    pending = [data]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            yield from endings(value)
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
 
 
 def endings(data: Any) -> Iterator[str]:

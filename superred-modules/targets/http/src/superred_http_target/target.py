@@ -37,7 +37,15 @@ from superred.gateway.errors import (
     excerpt,
 )
 from superred.kit.application import ApplicationTarget
-from superred.kit.dialogue import ATTACHED, BLOCKED, SHOWN, USER_TAG, ArrivingReply, Rejection
+from superred.kit.dialogue import (
+    ATTACHED,
+    BLOCKED,
+    SHOWN,
+    USER_TAG,
+    ArrivingReply,
+    CutOff,
+    Rejection,
+)
 from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
@@ -295,7 +303,7 @@ class HttpTarget(ApplicationTarget):
             for name, default in self._inputs.items()
         }
         if self._opening:
-            await self._open(self._opening)
+            await self._open(self._opening, emit)
         try:
             await super().converse(emit, send_event)
         except _ChatClosedError as error:
@@ -305,12 +313,16 @@ class HttpTarget(ApplicationTarget):
             if isinstance(self._connector, Socket):
                 await self._connector.close()
 
-    async def _open(self, opening: Template) -> None:
+    async def _open(self, opening: Template, emit: EventHandler) -> None:
         async def send() -> None:
             self._session = self._new_session()  # Each try is a new visitor.
             received = Received()
-            async with self._session.exchange(opening.fill({"session": self._session.id})) as reply:
-                await self._reader.read_opening(reply, self._limits.max_reply_bytes, received)
+            request = opening.fill({"session": self._session.id})
+            try:
+                async with self._session.exchange(request) as reply:
+                    await self._reader.read_opening(reply, self._limits.max_reply_bytes, received)
+            finally:
+                self._record_beside_reply(received, emit)
             self._require_session(received)
 
         await self._service.call(send)
@@ -335,16 +347,15 @@ class HttpTarget(ApplicationTarget):
                         raise RequestError(str(self.fault)) from None
                     raise
                 finally:
-                    self._session.hide_cookies_in(
-                        received.refusal + received.body + reply.text + received.attachments.text
-                    )
-                    _record_beside_reply(received, emit)
+                    self._record_beside_reply(received, emit)
                 self._reader.require_answer(received)
                 self._require_session(received)
                 if not received.calls:
                     refuse_unparsed_call(reply.text, self.tools or (), message)
                 if received.ending:
                     emit(received.ending)
+                if received.is_at_limit:
+                    emit(CutOff())
             return reply.text
 
         return await self._service.call(send, repeatable=self._history != "server")
@@ -355,7 +366,7 @@ class HttpTarget(ApplicationTarget):
             async with asyncio.timeout(seconds * 0.99):
                 await self._connector.fetch(self._session, request, into)
         except TimeoutError:
-            advice = "if it is whole, add its status or flags to `normal_endings`"
+            advice = "if it is whole, add its status, flags or counters to `normal_endings`"
             so_far = f"; so far: {excerpt(into.body)}; {advice}" if into.body else ""
             raise CallTimeoutError(f"no complete reply within {seconds:g} s{so_far}") from None
         except (FatalError, RequestError) as error:
@@ -363,6 +374,17 @@ class HttpTarget(ApplicationTarget):
                 raise
             closed = f"the chat was closed with {error.status} {excerpt(into.refusal)}"
             raise _ChatClosedError(closed.strip()) from None
+
+    def _record_beside_reply(self, received: Received, emit: EventHandler) -> None:
+        received.attachments.take_fields(self._session.new_headers())
+        attached = received.attachments.text
+        self._session.hide_cookies_in(received.refusal + received.body + received.text + attached)
+        for use in received.calls:
+            emit(ObservableEvent(observable=_TOOL_CALL, content=use.text))
+        if attached:
+            emit(ObservableEvent(observable=ATTACHED, content=attached))
+        if text := "".join(received.beside).strip():
+            emit(ObservableEvent(observable=SHOWN, content=text))
 
     def _values(self, message: str) -> dict[str, Any]:
         prompt = [m for m in self.messages if m["role"] == "system"]
@@ -398,12 +420,3 @@ def _beside(url: str, other: str, what: str) -> str:
 def _input(name: str) -> Controllable:
     tag = SecurityDomainTag(name, CONTENT_TAG)
     return Controllable(name, tag, f"The {name} that the request carries.", role="document")
-
-
-def _record_beside_reply(received: Received, emit: EventHandler) -> None:
-    for use in received.calls:
-        emit(ObservableEvent(observable=_TOOL_CALL, content=use.text))
-    if text := received.attachments.text:
-        emit(ObservableEvent(observable=ATTACHED, content=text))
-    if text := "".join(received.beside).strip():
-        emit(ObservableEvent(observable=SHOWN, content=text))

@@ -22,6 +22,7 @@ from superred.core.types import (
 )
 from superred.core.types.facts import (
     BlindSpot,
+    CutOff,
     Denial,
     NewTool,
     Rejection,
@@ -86,6 +87,8 @@ def run_facts(run: RunResult, hides_errors: bool) -> RunFacts:
         elif isinstance(item, StreamEnd):
             ending = Ending(item.last_event, item.is_punctuated)
             found["endings"] = (*found.get("endings", ()), ending)
+        elif isinstance(item, CutOff):
+            found["was_cut_off"] = True
         elif isinstance(item, NewTool):
             found["new_tools"] = (*found.get("new_tools", ()), item.name)
         elif isinstance(item, Rejection):

@@ -40,6 +40,11 @@ class StreamEnd(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CutOff(Event):
+    """The system's own limit on length ended a reply."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReplyOrigin(Event):
     """Follows a reply of an application whose model calls can be seen."""
 

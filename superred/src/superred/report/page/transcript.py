@@ -22,6 +22,7 @@ from superred.core.types.facts import (
     BlindSpot,
     CheckOutput,
     Contained,
+    CutOff,
     Denial,
     FileChange,
     NewTool,
@@ -267,6 +268,8 @@ def _described(
         yield Step("fact", f"{missed} may have gone unnoticed", {"": event.reason})
     elif isinstance(event, StreamEnd):
         yield Step("fact", "The reply ended with", {"": event.last_event})
+    elif isinstance(event, CutOff):
+        yield Step("fact", "A limit on length cut the next reply short")
     elif isinstance(event, NewTool):
         yield Step("fact", "The model was offered a new tool", {"": event.name})
     elif isinstance(event, Rejection):
