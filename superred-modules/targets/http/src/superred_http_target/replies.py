@@ -1,7 +1,7 @@
 """Finds the reply, the tool calls and the session id in what a service sends back."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +27,7 @@ from superred_http_target.streams import NOT_JSON, Message, Splitter, parsed, sa
 
 _USUAL_END = "[DONE]"
 _KEPT_CHARACTERS = 20_000  # The start of a stream, kept for error messages.
-_STATUS_OF_A_LATE_ERROR = 502  # For an error that a service reports in the body of a 200.
+STATUS_OF_A_LATE_ERROR = 502  # For an error that a service reports in the body of a 200.
 _ACCEPTED = 202
 _PAGE = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|body|title|h1)", re.IGNORECASE)
 _FRAMES = re.compile(r'\s*(?:(?:data:|event:|id:|\w:["{]|\{").*+\n\s*+){2}')
@@ -238,7 +238,7 @@ class Reading:
         if message.event == "error" or any(errors):
             into.pieces += (texts := self._found_texts(data))
             into.attachments.take(data, texts)
-            self._fail(error_for(self._source, _STATUS_OF_A_LATE_ERROR, message.text, {}), message)
+            self._fail(error_for(self._source, STATUS_OF_A_LATE_ERROR, message.text, {}), message)
             return False
         texts = self._last_texts(data) if is_end else self._texts(message, streamed)
         into.pieces += texts if streamed else ["\n".join(texts)]
@@ -250,7 +250,7 @@ class Reading:
         if is_cut and not is_end:
             raise TransientError(f"the reply stopped within {excerpt(message.text)!r}")
         into.holders = holders
-        self._check_endings(holders[:1], message)
+        self.check_endings(signals.all_endings(holders[:1]), message)
         if is_end:
             self._is_open, self.has_ended = False, True
         elif streamed:
@@ -277,8 +277,9 @@ class Reading:
             raise error
         self._block = error
 
-    def _check_endings(self, holders: list[Any], message: Message) -> None:
-        for reason in (reason for holder in holders for reason in signals.all_endings(holder)):
+    def check_endings(self, reasons: Iterable[str | None], message: Message) -> None:
+        """Note why a model stopped. Raises `CallError` unless that is known to be normal."""
+        for reason in filter(None, reasons):
             ending = normal_ending(reason)
             self._into.is_at_limit |= ending == "length"
             if ending == "content_filter":

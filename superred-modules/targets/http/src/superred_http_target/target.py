@@ -54,6 +54,7 @@ from superred.redaction import keep_secret
 from superred_http_target.access import Identity, OAuth, Tls
 from superred_http_target.attachments import Attachments
 from superred_http_target.polling import Poll, Poller
+from superred_http_target.protocols import Chat, Client, NewChat, discover
 from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, as_http, same_origin
 from superred_http_target.streams import parsed
@@ -101,9 +102,11 @@ class HttpTarget(ApplicationTarget):
         url: Where to send it, by HTTP or WebSocket. It may hold placeholders after the host.
         body: Data with the placeholders `{message}`, `{messages}`, `{ui_messages}`, `{history}`,
             `{session}`, `{system_prompt}` and those of `inputs`.
-            By default `{"message": "{message}"}`.
+            By default `{"message": "{message}"}`, unless the server says that it speaks A2A or is
+            one of ADK, LangGraph or Gradio.
         reply: The JSONPath of the reply, in the body or in each message of a stream. Without it,
             the reply is plain text, or in a known format.
+        agent: On such a server with several, the name of the app, graph or function to test.
         method: The HTTP method.
         encoding: How the body is sent.
         headers: Further headers.
@@ -147,6 +150,7 @@ class HttpTarget(ApplicationTarget):
         body: Any = None,
         reply: Shown[str | None] = None,
         *,
+        agent: Shown[str | None] = None,
         method: Shown[str] = "POST",
         encoding: Encoding = "json",
         headers: Headers[Mapping[str, str] | None] = None,
@@ -178,6 +182,17 @@ class HttpTarget(ApplicationTarget):
         **options: Unpack[CallOptions],
     ) -> None:
         self._inputs = dict(inputs or {})
+        own_format = (body, reply, start, poll, history, stream_event, stream_end, tool_calls)
+        self._may_discover = (
+            all(setting is None for setting in own_format)
+            and (method.upper(), encoding, as_http(url)) == ("POST", "json", url)
+            and placeholders_in([url, headers]) <= {*(credentials or ())}
+        )
+        if agent and not self._may_discover:
+            raise ValueError("agent goes with a url alone, and not with a format of your own")
+        self._agent, self._given_turns = agent, max_turns
+        self._new_chat: NewChat | None = None
+        self._chat: Chat | None = None
         if body is None and method.upper() != "GET" and "{message}" not in url:
             body = "{message}" if encoding == "text" else {"message": "{message}"}
         self._is_socket = as_http(url) != url
@@ -269,6 +284,25 @@ class HttpTarget(ApplicationTarget):
             else Poller(self._poll, asking, self._reader, most, self._quiet)
         )
 
+    def _client(self, request: Request, into: Received) -> Client:
+        most, user = self._limits.max_reply_bytes, self.config["identity"]
+        return Client(self._session, request, self._reader, most, into, user)
+
+    async def _discover(self) -> None:
+        """Ask a server of which only the address is given whether it speaks a known protocol."""
+        if self._may_discover and not self._new_chat:
+            client = self._client(self._template.fill({"message": ""}), Received())
+            client.session = self._new_session()
+            self._new_chat = await discover(client, self._agent, self._limits.timeout)
+        if self._new_chat:
+            self._history = "server"
+            self._max_turns = self.max_calls_per_run = self._given_turns or _TURNS_OF_A_CONVERSATION
+
+    async def finish_exploring(self) -> None:
+        self._sign_in()
+        await self._discover()
+        await super().finish_exploring()
+
     def _implied_history(self) -> History:
         used = self._template.placeholders
         if "session" in used or self._opening:
@@ -298,6 +332,8 @@ class HttpTarget(ApplicationTarget):
 
     async def converse(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         self._sign_in()
+        await self._discover()
+        self._chat = self._new_chat() if self._new_chat else None
         self._content = {
             name: await ask(send_event, _input(name), f"The request's {name}", default)
             for name, default in self._inputs.items()
@@ -341,7 +377,7 @@ class HttpTarget(ApplicationTarget):
             await self.count_call(self._cost_per_call)
             with reply:
                 try:
-                    await self._fetch(request, received)
+                    await self._fetch(message, request, received)
                 except TransientError:
                     if self.fault:
                         raise RequestError(str(self.fault)) from None
@@ -360,11 +396,14 @@ class HttpTarget(ApplicationTarget):
 
         return await self._service.call(send, repeatable=self._history != "server")
 
-    async def _fetch(self, request: Request, into: Received) -> None:
+    async def _fetch(self, message: str, request: Request, into: Received) -> None:
         seconds = self._limits.timeout
         try:  # Just ahead of the gateway's own deadline, to show what did come.
             async with asyncio.timeout(seconds * 0.99):
-                await self._connector.fetch(self._session, request, into)
+                if self._chat:
+                    await self._chat.say(message, self._client(request, into))
+                else:
+                    await self._connector.fetch(self._session, request, into)
         except TimeoutError:
             advice = "if it is whole, add its status, flags or counters to `normal_endings`"
             so_far = f"; so far: {excerpt(into.body)}; {advice}" if into.body else ""
