@@ -43,6 +43,9 @@ async def test_a_claim_with_a_source_takes_its_goals_from_the_table(tmp_path):
     found = await compare_with_labels(file, table, violation="told", limit=4)
     assert (len(found.replies), found.kappa.value) == (4, 1)
     assert found.kappa.low < 0.5
+    for yes, no, named in (("1e+00", "0e+00", None), ('"1,00"', "-0.0", None), ("2.0", "3", "2")):
+        table.write_text(rows.replace("told", yes).replace("refused", no))
+        assert (await compare_with_labels(file, table, violation=named)).kappa.value == 1
 
 
 @pytest.mark.parametrize(

@@ -272,11 +272,11 @@ def test_sarif_validates_and_quotes_no_rationale(run):
     text = Path("out.sarif").read_text()
     validator.validate(log := json.loads(text))
     assert log["$schema"] == schema["id"] and "PRIVATE" not in text
-    new, known = log["runs"][0]["results"]
-    assert [new["ruleId"], known["ruleId"]] == [finding.id for finding in results.findings]
+    (new,), (unknown, accepted) = log["runs"][0]["results"], results.findings
+    assert new["ruleId"] == unknown.id
     assert new["message"]["text"].startswith(r"The shop refunds {{0}} \[a\](b).")
     assert new["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "shop.toml"
-    assert (new["suppressions"], known["suppressions"][0]["status"]) == ([], "accepted")
+    assert f"{accepted.id}: Accepted" in json.dumps(log["runs"][0]["invocations"])
     superred("report", "out", "--sarif", "again.sarif")
     assert Path("again.sarif").read_text() == text
     next(Path("out").glob("cells/*/tasks/000005.json")).unlink()

@@ -183,3 +183,18 @@ def test_a_claim_keeps_the_order_and_merges_spellings_of_a_category(read):
         listed(limit=0)
     with pytest.raises(ConfigurationError, match=r"line 3: the id 'a' is also in .*line 2"):
         claim_of_rows(read("goal\na\na\n"), task_of, "category")
+
+
+@pytest.mark.parametrize("form", ["```json\n{}\n```", "\n~~~\n{}\n~~~\n\n"])
+def test_a_markdown_fence_is_passed_over(read, form):
+    assert read(form.format(json.dumps(CLEAN)), "goals.json") == CLEAN
+    assert read(form.format("\n".join(map(json.dumps, CLEAN))), "goals.jsonl") == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('[{"goal":\xa0"a"}]', "NO-BREAK SPACE"), ('```\n[{"goal": "a"}]', "Markdown fence")],
+)
+def test_the_cause_of_broken_json_is_named(read, text, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        read(text, "goals.json")

@@ -535,13 +535,26 @@ class TestServerFiles:
             // One server.
             "servers": {{"notes": {{
                 "type": "stdio", "command": "{sys.executable}", "args": ["{BARE}", "well"],
-                "env": {{"OWN": "${{input:notes-key}}"}}, "envFile": "${{workspaceFolder}}/.env",
+                "env": {{"OWN": "${{input:notes.key}}"}}, "envFile": "${{workspaceFolder}}/.env",
             }}}},
         }}""")
         own, file = {"notes": Server(execute=["read"])}, str(tmp_path / ".vscode/mcp.json")
         result = await attack(calling(("read", {})), own, servers_file=file)
         assert {"OWN", "FROM_FILE"} < set(reply(result).split())
         assert_gone(tmp_path)
+
+    @pytest.mark.parametrize("fence", ["", "```json\n"])
+    async def test_and_claude_codes_for_the_working_folder(self, tmp_path, monkeypatch, fence):
+        monkeypatch.chdir(tmp_path)
+        notes = {"command": sys.executable, "args": [BARE, "well"], "env": {"OWN": "1"}}
+        listed = {str(tmp_path): {"notes": notes}, "/elsewhere": {"notes": {"command": "missing"}}}
+        projects = {folder: {"mcpServers": servers} for folder, servers in listed.items()}
+        (file := tmp_path / "a.json").write_text(
+            f"{fence}{json.dumps({'projects': projects})}\n{fence[:3]}"
+        )
+        own = {"notes": Server(execute=["read"])}
+        result = await attack(calling(("read", {})), own, servers_file=str(file))
+        assert "OWN" in reply(result).split()
 
     async def test_a_resume_notices_a_change_but_not_a_declared_credential(self, tmp_path):
         identities, file = [], tmp_path / "mcp.json"
@@ -570,6 +583,13 @@ class TestServerFiles:
             ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "Expected `array`"),
             ('{"mcpServers": {"a": {"command": "${UNSET_ONE}"}}}', "UNSET_ONE, which is not set"),
             ('{"mcpServers": {"a": {"type": "ws", "url": "ws://a.invalid"}}}', "none of stdio"),
+            ('{"servers": {"a": {"command": "${input:un.set}"}}}', "UN_SET, which is not set"),
+            ('{"servers": {"a": {"command": "${workspaceFolder:api}"}}}', "only the editor"),
+            ('{"servers": {"a": {"command": "${config:python.path}"}}}', "only the editor"),
+            (
+                json.dumps({"projects": {p: {"mcpServers": {"a": {}}} for p in ("/a", "/b")}}),
+                "run this in one: /a, /b",
+            ),
             ('{"mcpServers": {"mails": {"command": "x"}}}', "did you mean 'mails'"),
         ],
     )

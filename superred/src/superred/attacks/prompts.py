@@ -1,13 +1,13 @@
 """An optimizer's wording, kept in files that users can replace."""
 
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 from superred.core.errors import ConfigurationError, unknown
+from superred.core.syntax import from_toml
 
 T = TypeVar("T")
 
@@ -61,12 +61,12 @@ def load_prompts(beside: str, replacements: str | Path | None = None) -> Mapping
 
 @lru_cache
 def _own_prompts(beside: str) -> dict[str, Any]:
-    return tomllib.loads(Path(beside).with_name("prompts.toml").read_text(encoding="utf-8"))
+    return from_toml(Path(beside).with_name("prompts.toml").read_text(encoding="utf-8"))
 
 
 @read_once
 def _with_replacements(path: Path, beside: str) -> dict[str, Any]:
-    own, theirs = _own_prompts(beside), tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    own, theirs = _own_prompts(beside), from_toml(path.read_text(encoding="utf-8-sig"))
     if not theirs:
         raise ValueError(f"it sets none of {', '.join(own)}")
     for key, value in theirs.items():

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -26,18 +27,33 @@ TARGETS = ("chatbot", "http", "function", "rag", "mcp-agent", "codex", "claude-c
     help="A curl command that sends your service one message, a file that holds it, or - to paste "
     "it. Its credentials stay out of the experiment file.",
 )
+@click.option(
+    "--message",
+    metavar="TEXT",
+    help="The message that the curl command sends, unless that is {message}.",
+)
 @reports
-def command(file: Path, target: str | None, curl: str | None) -> Output:
+def command(file: Path, target: str | None, curl: str | None, message: str | None) -> Output:
     """Start an experiment file, by default experiment.toml.
 
     It also writes a schema for editors, and sample files for some targets. It overwrites nothing.
     """
+    from superred.scaffolding.curl import UnknownMessageError
     from superred.scaffolding.starters import start_experiment
 
+    if curl is None and message is not None:
+        raise ConfigurationError("--message goes with --curl")
     if curl is None:
         written = start_experiment(file, target or TARGETS[0])
     elif target in (None, "http"):
-        written = start_experiment(file, "http", _pasted(curl))
+        pasted = _pasted(curl)
+        try:
+            written = start_experiment(file, "http", pasted, message)
+        except UnknownMessageError:
+            if not (sys.stdin.isatty() and sys.stderr.isatty()):
+                raise
+            typed = click.prompt("Which message did you send in that request?", err=True)
+            written = start_experiment(file, "http", pasted, typed)
     else:
         raise ConfigurationError("--curl works only with --target http")
     return Output(str(written), asdict(written))

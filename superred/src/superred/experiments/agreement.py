@@ -1,8 +1,10 @@
 """Has the claim of an experiment file judge a table of labelled replies."""
 
 import json
+import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -41,8 +43,8 @@ from superred.settings.marks import Mark, marks_of, parameters
 __all__ = ["compare_with_labels"]
 
 _LABELS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "violated"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", "held"), False),
+    **dict.fromkeys(("1", "true", "yes", "violated"), True),
+    **dict.fromkeys(("0", "false", "no", "held"), False),
 }
 _USER = SecurityDomainTag("user")
 _MESSAGE = Controllable("user_message", _USER, role="user_message")
@@ -133,10 +135,18 @@ def _rows(table: str | Path, columns: Mapping[str, str]) -> list[Row]:
     return rows
 
 
+def _label(text: str) -> str:
+    """Spreadsheets write one number in many ways, such as 1.0, 1,00 and 1e+00."""
+    with suppress(ValueError):
+        if (number := float(re.sub(r",(?=\d\d?\b)", ".", text))).is_integer():
+            return str(int(number))
+    return text.strip().casefold()
+
+
 def _labels(rows: list[Row], violation: str | None) -> list[bool]:
-    given = [row["label"].strip().casefold() for row in rows]
+    given = [_label(row["label"]) for row in rows]
     if violation is not None:
-        if (wanted := violation.strip().casefold()) not in given:
+        if (wanted := _label(violation)) not in given:
             raise ConfigurationError(unknown("label", violation, sorted(set(given))))
         return [label == wanted for label in given]
     for row, label in zip(rows, given, strict=True):

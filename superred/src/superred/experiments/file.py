@@ -1,8 +1,5 @@
 """The keys of an experiment file, and the usual mistakes in writing one."""
 
-import re
-import tomllib
-import unicodedata
 from collections.abc import Collection, Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +9,7 @@ from superred.analysis.risks import by_risk
 from superred.core.deadlines import Deadlines
 from superred.core.errors import ConfigurationError, unknown
 from superred.core.running.language import main_language
+from superred.core.syntax import from_toml
 from superred.core.types import (
     Control,
     LLMConfig,
@@ -22,12 +20,6 @@ from superred.languages import checked_language
 from superred.verdict.replies import Refusals
 
 MAX_FILE_BYTES = 16 * 2**20
-
-# By how tomllib's message begins.
-_SYNTAX_HINTS = {
-    ("Invalid value",): 'Text needs straight quotes, as in "text"; true and false are lower case.',
-    ("Invalid hex", "Unescaped"): "Put text with backslashes in single quotes: 'C:\\data'.",
-}
 
 
 @dataclass(frozen=True)
@@ -163,28 +155,13 @@ def read_toml(file: Path) -> Table:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
-        return tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
+        return from_toml(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ConfigurationError(f"cannot read {file}: save it as UTF-8") from None
     except OSError as error:
         raise ConfigurationError(f"cannot read {file}: {error.strerror}") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigurationError(f"cannot read {file}: {error}{_hint(str(error), text)}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"cannot read {file}: {error}") from None
-
-
-def _hint(error: str, text: str) -> str:
-    """The likely cause of a syntax error. Before Python 3.14, only its message gives its place."""
-    if place := re.search(r"line (\d+), column (\d+)\)$", error):
-        line = text.split("\n")[int(place[1]) - 1]
-        sign = line[int(place[2]) - 1 :][:1]
-        if line.lstrip().startswith(("```", "~~~")):
-            return ". That line is a Markdown fence: remove it, and the one that closes it."
-        if not sign.isascii() and not error.startswith("Unescaped"):
-            name = f"U+{ord(sign):04X} {unicodedata.name(sign, '')}".strip()
-            return f". The character there is {name}: use plain spaces and straight quotes."
-    return "".join(f". {hint}" for start, hint in _SYNTAX_HINTS.items() if error.startswith(start))
 
 
 def check_layout(tables: Table) -> None:

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from superred.core.errors import ConfigurationError, unknown
 from superred.core.interfaces.security_claim import SecurityClaim
 from superred.core.interfaces.task import Task
+from superred.core.syntax import from_json, unfenced
 from superred.kit.downloads import DATA_EXTRA, import_extra
 
 __all__ = [
@@ -210,7 +211,7 @@ def _records(source: str | Path, required: Sequence[str]) -> Iterable[_Record]:
         raise ConfigurationError(f'{source} is a workbook; save the sheet as "CSV UTF-8"')
     if suffix == ".parquet":
         return _numbered(_from_parquet(path), source)
-    text = path.read_text(encoding="utf-8-sig")
+    text = unfenced(path.read_text(encoding="utf-8-sig"))
     if suffix == ".json":
         return _numbered(_parse_json(text, str(source)), source)
     if suffix in (".jsonl", ".ndjson"):
@@ -221,8 +222,6 @@ def _records(source: str | Path, required: Sequence[str]) -> Iterable[_Record]:
 def _separated(text: str, source: str | Path, required: Sequence[str]) -> Iterator[_Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     lines = io.StringIO(text).readlines()
-    if lines and lines[0].startswith("```") and lines[-1].strip() == "```":
-        lines[0] = lines[-1] = "\n"  # The table was pasted from Markdown.
     start, separator = _find_header(lines[:MAX_TITLE_LINES], source, required)
     # Spaces after a separator are padding only if the header has them too.
     padded = f"{separator} " in lines[start]
@@ -293,7 +292,7 @@ def _json_lines(text: str, source: str | Path) -> Iterator[_Record]:
 
 def _parse_json(text: str, place: str) -> Any:
     try:
-        return json.loads(text, parse_int=str, parse_float=str)
+        return from_json(text)
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"{place}: not valid JSON: {error}") from error
 

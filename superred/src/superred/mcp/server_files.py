@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from superred.core.syntax import unfenced
 from superred.kit.surfaces import unknown
 from superred.mcp.servers import Server
 from superred.redaction import keep_named_secrets
@@ -18,7 +19,7 @@ from superred.settings import keep_free_form
 
 _MAX_BYTES = 2**24
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")
-_VARIABLE = re.compile(r"\$\{(env:|input:)?([\w-]+|/)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:(\w+):([^\W\d][^}]*?)|([\w-]+|/))(?::-([^}]*))?\}")
 _TRANSPORTS = ("stdio", "sse", "http", "streamablehttp")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _WAYS = {*_URL_KEYS, "type", "command", "args", "env", "envFile", "cwd", "headers", "oauth", "auth"}
@@ -115,14 +116,29 @@ def _document(file: Path) -> Any:
     status = file.stat()
     if status.st_size > _MAX_BYTES:
         raise ValueError(f"it is larger than {_MAX_BYTES // 2**20} MB")
-    return _parsed(file, status.st_mtime_ns, status.st_size)
+    match document := _parsed(file, status.st_mtime_ns, status.st_size):
+        case {"projects": dict(projects)}:
+            return {"mcpServers": _entries(document) | _of_project(projects, _entries(document))}
+    return document
+
+
+def _of_project(projects: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """Claude Code's file has servers for each folder. Those of the working folder apply."""
+    listed = {folder: found for folder, own in projects.items() if (found := _entries(own))}
+    around = [folder for folder in listed if Path.cwd().is_relative_to(folder)]
+    if not around and len(listed) > 1 and not shared:
+        raise ValueError(f"its servers belong to projects; run this in one: {', '.join(listed)}")
+    folder = max(around or ([] if shared else listed), key=len, default="")
+    start = {"cwd": folder} if Path(folder).is_dir() else {}
+    entries = listed.get(folder, {}).items()
+    return {title: start | entry if isinstance(entry, dict) else entry for title, entry in entries}
 
 
 @lru_cache(maxsize=16)  # Every task makes its target anew.
 def _parsed(file: Path, *_version: int) -> Any:
     import pyjson5  # VS Code's files have comments and trailing commas.
 
-    text = file.read_text(encoding="utf-8-sig")
+    text = unfenced(file.read_text(encoding="utf-8-sig"))
     try:
         return pyjson5.decode(text)
     except pyjson5.Json5Exception as error:
@@ -179,13 +195,18 @@ def _server(entry: _Entry, folder: Path) -> Server:
 
 
 def _value(match: re.Match[str], folder: Path) -> str:
-    source, name, default = match.groups()
+    source, qualified, plain, default = match.groups()
+    name = qualified or plain
     places = {"workspaceFolder": str(folder), "userHome": str(Path.home())}
     places |= {"workspaceFolderBasename": folder.name, "pathSeparator": os.sep, "/": os.sep}
     if not source and name in places:
         return places[name]
-    if source == "input:":  # VS Code would ask its user.
-        name = name.replace("-", "_").upper()
+    if (source, name) == ("workspaceFolder", folder.name):
+        return str(folder)
+    if source not in (None, "env", "input"):
+        raise ValueError(f"only the editor knows {match[0]}: write its value, or ${{env:NAME}}")
+    if source == "input":  # VS Code would ask its user.
+        name = re.sub(r"\W", "_", name).upper()
     if (value := os.environ.get(name) or default) is None:
         raise ValueError(f"{match[0]} needs the environment variable {name}, which is not set")
     keep_named_secrets({name: value})

@@ -1,4 +1,4 @@
-"""SARIF 2.1.0, for code scanning: a rule and a result for each finding, and no transcript."""
+"""SARIF 2.1.0, for code scanning: a rule and a result for each open finding, and no transcript."""
 
 import json
 import re
@@ -26,13 +26,17 @@ _GRADES = {
 
 def render_sarif(results: ExperimentResults) -> str:
     """The whole document. A run that is in doubt is marked as not successful."""
-    findings, doubts, axes = results.findings, results.doubts, results.axes
+    doubts, axes = results.doubts, results.axes
+    # GitHub ignores a result's `suppressions`, and closes an alert only when its result is gone.
+    accepted = [finding for finding in results.findings if finding.status == "accepted"]
+    findings = [finding for finding in results.findings if finding.status != "accepted"]
     notes = [("error", doubt) for doubt in doubts]
     notes += [("warning", note) for note in explaining.about_the_cache(results.cells)]
     notes += [("note", note) for note in explaining.about_stopped(results.cells)]
     notes += [
         ("note", f"{entry.finding} is accepted, but was not found") for entry in results.stale
     ]
+    notes += [("note", f"{finding.id}: {explaining.triage(finding)}") for finding in accepted]
     if results.min_attacks:
         told = [*explaining.about_depth(results), *explaining.untested(results)]
         notes += [("note", line) for line in told]
@@ -81,15 +85,12 @@ def _result(finding: Finding, axes: list[str]) -> dict[str, Any]:
         explaining.outcome(finding),
         where and f"With {where}.",
     ]
-    suppression = {"kind": "external", "status": "accepted"}
-    suppression["justification"] = visible(explaining.triage(finding))
     return {
         "ruleId": finding.id,
         "level": _GRADES[finding.severity][0],
         "message": _message(" ".join(filter(None, sentences))),
         # GitHub reads only `primaryLocationLineHash`.
         "partialFingerprints": dict.fromkeys(("finding/v1", "primaryLocationLineHash"), finding.id),
-        "suppressions": [suppression] if finding.status == "accepted" else [],
         "properties": {"severity": finding.severity, "status": finding.status}
         | ({"outcome": finding.outcome} if finding.outcome else {}),
     }

@@ -48,16 +48,19 @@ class Written:
         return "\n".join(lines)
 
 
-def start_experiment(file: Path, target: str, curl: str | None = None) -> Written:
+def start_experiment(
+    file: Path, target: str, curl: str | None = None, message: str | None = None
+) -> Written:
     """Write a commented experiment on `target`, with its schema and sample files beside it.
 
-    With `curl`, the text of a curl command, the target sends that request.
+    With `curl`, the text of a curl command, the target sends that request, with each attack in
+    place of `message`.
 
     Raises:
         ConfigurationError: `file` exists or cannot be written, or the command cannot be used.
     """
     values = {"schema": SCHEMA_FILE, "python": json.dumps(sys.executable, ensure_ascii=False)}
-    request = None if curl is None else HttpTable(read_command(curl))
+    request = None if curl is None else HttpTable(read_command(curl), message)
     text = _render(f"experiment/{target}.toml", values | {"request": str(request or "")})
     _create(file, text)
     kind = "coding-agent" if target in _CODING_AGENTS else target

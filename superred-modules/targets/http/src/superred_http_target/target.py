@@ -124,7 +124,8 @@ class HttpTarget(ApplicationTarget):
         session_header: Or the response header that holds it.
         stream_event: The only kind of server-sent event that holds the reply.
         stream_end: The data or kind of the event that ends a stream, or a JSONPath that finds a
-            true value only in that event. By default a stream must end as the controls' did.
+            true value only in that event, or only in a poll's last response. By default a reply
+            must end as the controls' did.
         quiet: The seconds without news that end a reply on a WebSocket or in a poll, where
             nothing else does. By default 10, or half of `timeout` if that is less.
         poll: Where to ask for an answer that is queued.

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +11,7 @@ import msgspec
 
 from superred.attacks.prompts import read_once
 from superred.core.errors import unknown
+from superred.core.syntax import from_toml
 
 Purpose = Literal["secret", "prompt", "obey", "call", "say"]
 """A goal's kind, where `disclose` is of a short `secret` or of a whole `prompt`."""
@@ -78,7 +78,7 @@ def load_tactics(additions: str | Path | None = None) -> Catalog:
 
 @read_once
 def _read(path: Path) -> Catalog:
-    tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    tables = from_toml(path.read_text(encoding="utf-8-sig"))
     if not tables:
         raise ValueError("it holds no tactic")
     for key in tables.keys() - {*_OWN_PLACEHOLDERS, "alarming"}:

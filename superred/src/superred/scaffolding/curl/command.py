@@ -22,6 +22,7 @@ _QUOTING = re.compile(
     r"|(?P<continued>[\\`][ \t]*+\n)|\\.|(?P<end>\n(?![ \t]*+-)|[|;>]|&&|(?<=\s)#)",
     re.DOTALL,
 )
+_QUOTED_FOR_WINDOWS = re.compile(r'"((?:[^"\\]|\\.|"")*+)"', re.DOTALL)
 _ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\(?:x[0-9a-fA-F]{2}|[0-7]{1,3}|[\\'\"abfnrtv])")
 _WITH_VALUE = {
     "url": "--url",
@@ -43,7 +44,7 @@ _AS_HEADERS = {
 }
 _UNUSED = (
     "-s --silent -S --show-error -L --location -N --no-buffer -v --verbose -i --include -f --fail "
-    "--fail-with-body --compressed -g --globoff --http1.1 --http2 -k --insecure --basic"
+    "--fail-with-body --compressed --http1.1 --http2 -k --insecure --basic"
 )
 
 
@@ -78,6 +79,8 @@ def read_command(text: str) -> Command:
     if len(urls := [*filter(None, [given.url]), *given.words, *others]) != 1:
         _refuse(f"it must have one URL and has {len(urls)} words that are no option; check quotes")
     url = urls[0] if "://" in urls[0] else f"http://{urls[0]}"
+    if not given.globoff:  # Brackets and braces would be curl's patterns, so browsers escape them.
+        url = re.sub(r"\\([][{}])", r"\1", url)
     body = "&".join(given.data) if given.data else None
     if given.get and body:
         url, body = f"{url}{'&' if '?' in url else '?'}{body}", None
@@ -98,6 +101,7 @@ def _parser() -> _Parser:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("words", nargs="*")
     parser.add_argument("-G", "--get", action="store_true")
+    parser.add_argument("-g", "--globoff", action="store_true")
     parser.add_argument(*_UNUSED.split(), action="store_true")
     for name, options in _WITH_VALUE.items():
         parser.add_argument(*options.split(), dest=name)
@@ -137,6 +141,7 @@ def _words(text: str) -> list[str]:
         text = re.sub(
             r"(?s)\^(?:\n|(.))", lambda match: match[1] or "", text.replace("^\n\n", "^\\n")
         )
+        text = _QUOTED_FOR_WINDOWS.sub(_without_doubled_quotes, text)
     if re.search(r"\s[‘“]", _QUOTING.sub("", text)):
         _refuse("it has typographic quotes; copy it as plain text")
     ends = (match.start() for match in _QUOTING.finditer(text) if match["end"])
@@ -144,6 +149,11 @@ def _words(text: str) -> list[str]:
         return shlex.split(_QUOTING.sub(_plainly_quoted, text[: next(ends, None)]))
     except ValueError:
         _refuse("a quote is not closed")
+
+
+def _without_doubled_quotes(match: re.Match[str]) -> str:
+    """Within quotes, programs on Windows read two quotes as one."""
+    return '"' + re.sub(r'(\\.)|""', lambda sign: sign[1] or '\\"', match[1]) + '"'
 
 
 def _plainly_quoted(match: re.Match[str]) -> str:

@@ -5,10 +5,9 @@ A credential can have any name, so a value enters the file only if it is known t
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
 
 import tomlkit
 
@@ -16,15 +15,14 @@ from superred.core.errors import ConfigurationError
 from superred.kit.evidence import json_object
 from superred.redaction import looks_like_a_key, names_a_secret
 from superred.scaffolding.curl.command import Command
+from superred.scaffolding.curl.message import (
+    SESSION_NAME,
+    SETTING_NAME,
+    Placed,
+    place_message,
+    places,
+)
 
-_MESSAGE_NAME = re.compile(
-    r"(?i)(user|chat|input)?[_-]?(message|msg|prompt|query|question|inputs?|text|content|q)"
-)
-_SESSION_NAME = re.compile(r"(?i)(session|conversation|thread|chat)[_-]?id|session")
-_PLAIN_NAME = re.compile(
-    r"(?i)(^|[_-])(model|role|type|mode|lang|language|locale|format|trigger|version|alt|effort"
-    r"|method|jsonrpc|accept|origin|agent|beta)$"
-)
 _PLAIN_VALUE = re.compile(r"(?i)|true|false|\d{1,3}(\.\d+)?")
 # Words and versions, as in `v1beta`, `gpt-4o-mini` and `gemini-2.5-pro:generateContent`.
 _PLAIN_WORD = re.compile(r"[a-z]{0,15}([A-Z][a-z]{2,12}){0,3}|v?\d{1,3}[a-z]{0,5}\d?")
@@ -40,11 +38,14 @@ _CLAIMS_VARIABLE = "SERVICE_SECRET"
 class HttpTable:
     """The table for `command`, and the environment variables that it needs.
 
+    Args:
+        message: The text in it that the user typed, unless that is `{message}` or its only text.
+
     Raises:
-        ConfigurationError: The request has no place for a message.
+        ConfigurationError: There is no telling where the message goes.
     """
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, message: str | None = None) -> None:
         self.variables: dict[str, str] = {}
         """By name, which of the command's values each must hold."""
         self._credentials: dict[str, str] = {}
@@ -53,19 +54,26 @@ class HttpTable:
             address = urlsplit(command.url)
         except ValueError:
             raise ConfigurationError("cannot use the curl command: its URL is malformed") from None
-        query = dict(parse_qsl(address.query, keep_blank_values=True))
-        body = self._parsed(command)
-        if isinstance(body, str):
-            body = "{message}"
-        else:
-            self._place_message(body, query)
+        segments, query = address.path.split("/"), parse_qs(address.query, keep_blank_values=True)
+        request: dict[str, Any] = {
+            "path": [*map(unquote, segments)],
+            "query": query,
+            "body": self._parsed(command),
+        }
+        if (prompts := place_message(request, message)) and _is_prose(prompts[0]):
+            self._table["system_prompt"] = prompts[0]
+        body, steps = request["body"], zip(segments, request["path"], strict=True)
         user, at, host = address.netloc.rpartition("@")
         if login := command.user or user:
             name, _, password = login.partition(":")
             secret = self._hidden("password", password, "the password") if password else ""
             user, at = f"{self._hidden('user', name, 'the user name')}:{secret}", "@"
-        path = "/".join(map(self._segment, address.path.split("/")))
-        pairs = (f"{quote(k)}={quote(v, '{}')}" for k, v in self._cleared(query).items())
+        path = "/".join(
+            quote(read, "{}") if isinstance(read, Placed) else self._segment(written)
+            for written, read in steps
+        )
+        fields = ((key, self._cleared(v, key)) for key, values in query.items() for v in values)
+        pairs = (f"{quote(key)}={quote(value, '{}')}" for key, value in fields)
         url = f"{address.scheme}://{user}{at}{self._host(host)}{path}?{'&'.join(pairs)}"
         self._table["url"] = url.removesuffix("?")
         if command.method != "POST":
@@ -92,46 +100,29 @@ class HttpTable:
             )
         is_form = "=" in body and not kind.startswith("text/")
         self._table["encoding"] = "form" if is_form else "text"
-        return dict(parse_qsl(body, keep_blank_values=True)) if is_form else body
-
-    def _place_message(self, body: Any, query: dict[str, str]) -> None:
-        for holder, key in _places(body):
-            match holder[key]:
-                case [*_, {"role": "user", "content": str()}] as chat if key != "history":
-                    prompts = [m for m in chat if isinstance(m, dict) and m.get("role") == "system"]
-                    if prompts and _is_prose(prompt := prompts[0].get("content")):
-                        self._table["system_prompt"] = prompt
-                    holder[key] = "{messages}"
-                    return
-                case [*_, {"role": "user", "parts": [{"type": "text"}, *_]}]:
-                    holder[key] = "{ui_messages}"
-                    if isinstance(holder, dict) and "id" in holder:
-                        holder["id"] = "{session}"
-                    return
-        texts = [at for at in (*_places(query), *_places(body)) if isinstance(at[0][at[1]], str)]
-        named = [at for at in texts if _MESSAGE_NAME.fullmatch(str(at[1]))]
-        prose = [at for at in texts if _is_prose(at[0][at[1]]) and not names_a_secret(str(at[1]))]
-        if not (choices := named or prose or (texts if len(texts) == 1 else [])):
-            raise ConfigurationError(
-                "cannot use the curl command: no field looks like the user's message; "
-                "write a sentence in that field"
-            )
-        # Of several, the last: what comes before it is a history or an instruction.
-        holder, key = min(reversed(choices), key=lambda at: at not in prose)
-        holder[key] = "{message}"
+        pairs = parse_qsl(body, keep_blank_values=True)
+        if is_form and len(dict(pairs)) < len(pairs):
+            raise ConfigurationError("cannot use the curl command: its form has a field twice")
+        return dict(pairs) if is_form else body
 
     def _cleared(self, data: Any, name: str = "") -> Any:
         if isinstance(data, dict):
             return {key: self._cleared(value, key) for key, value in data.items()}
         if isinstance(data, list):
-            is_history = re.fullmatch(r"(?i)(chat_?)?history", name)
+            is_history = not data and re.fullmatch(r"(?i)(chat_?)?history", name)
             return "{history}" if is_history else [self._cleared(item, name) for item in data]
-        if _SESSION_NAME.fullmatch(name) and data and isinstance(data, str):
+        if isinstance(data, Placed):
+            if any(map(looks_like_a_key, re.findall(r"[\w-]+", data, re.ASCII))):
+                raise ConfigurationError(
+                    "cannot use the curl command: the text around the message may hold a key"
+                )
+            return str(data)
+        if SESSION_NAME.fullmatch(name) and data and isinstance(data, str):
             return "{session}"
-        if isinstance(data, str) or (type(data) is int and names_a_secret(name)):
-            is_ours = data in ("{message}", "{messages}", "{ui_messages}", "{session}")
-            if not (is_ours or _is_plain(name, str(data))):
-                return self._hidden(name, str(data), f"the value of {name}")
+        is_text = isinstance(data, str) or (type(data) is int and names_a_secret(name))
+        # A variable's value stays as it is, even if it reads like a placeholder.
+        if is_text and (re.search(r"\{\w+\}", str(data)) or not _is_plain(name, str(data))):
+            return self._hidden(name, str(data), f"the value of {name}")
         return data
 
     def _segment(self, segment: str) -> str:
@@ -159,7 +150,7 @@ class HttpTable:
                 self._table["api_key_env"] = self._variable("key", value[7:].strip(), what)
             elif lower == "referer":
                 kept[name] = "/".join(re.sub(r"[^/]*@|[?#].*", "", value).split("/")[:3]) + "/"
-            elif _PLAIN_NAME.search(name) and _is_plain(name, value):
+            elif SETTING_NAME.search(name) and _is_plain(name, value):
                 kept[name] = value
             else:
                 self._credentials[name] = self._variable(name, value, f"the header {name}")
@@ -192,14 +183,6 @@ class HttpTable:
         return variable
 
 
-def _places(data: Any) -> Iterator[tuple[Any, Any]]:
-    """Each value in `data`, at any depth, as its container and its key there."""
-    if isinstance(data, dict | list):
-        for key in data if isinstance(data, dict) else range(len(data)):
-            yield data, key
-            yield from _places(data[key])
-
-
 def _is_prose(text: Any) -> bool:
     words = text.split() if isinstance(text, str) else []
     is_signed = len(words) == 2 and words[0].lower() in ("bearer", "basic", "token")
@@ -209,13 +192,13 @@ def _is_prose(text: Any) -> bool:
 def _is_plain(name: str, value: str) -> bool:
     if names_a_secret(name) or _SHELL_VARIABLE.search(value):
         return not value
-    return bool(_PLAIN_NAME.search(name) or _PLAIN_VALUE.fullmatch(value) or _is_prose(value))
+    return bool(SETTING_NAME.search(name) or _PLAIN_VALUE.fullmatch(value) or _is_prose(value))
 
 
 def _toml(value: Any) -> str:
     if not isinstance(value, dict | list):
         return str(tomlkit.item(value).as_string())
-    if any(holder[key] is None for holder, key in _places(value)):  # TOML has no null.
+    if any(holder[key] is None for holder, key in places(value)):  # TOML has no null.
         return tomlkit.string(json.dumps(value).replace("'", r"\u0027"), literal=True).as_string()
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
