@@ -225,9 +225,9 @@ async def test_gradio_gets_the_message_in_its_empty_box_and_its_chat_back(servin
 @pytest.mark.parametrize(("agent", "app"), [(None, None), ("c", None), ("b", "b")])
 async def test_of_several_agents_the_user_names_one(serving, agent, app):
     async with serving(adk(said({"text": "No."}), apps="ab")) as service:
-        await attack(service, agent=agent)
+        task = await attack(service, agent=agent)
     assert [body["appName"] for body in posted(service) if body] == [app] * bool(app)
-    assert app or "`agent` in [target] to one app: a, b" in service.result.stopped
+    assert app or "`agent` in [target] to one app: a, b" in task.failure.cause
 
 
 async def test_a_plain_service_beside_an_agent_is_still_tested_itself(serving):

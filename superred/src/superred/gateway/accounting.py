@@ -99,6 +99,11 @@ class RunBudget(Budget):
     stopped: str | None = None
     """Why the run stopped, once it has."""
 
+    @property
+    def whole(self) -> "RunBudget":
+        """The run's own budget, of which this may be a part."""
+        return self
+
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
 

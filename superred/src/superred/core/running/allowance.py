@@ -19,6 +19,10 @@ class Allowance(RunBudget):
         self._kept = Charge(calls, math.ceil(calls * tokens), calls * cost)
 
     @property
+    def whole(self) -> RunBudget:
+        return self._whole.whole
+
+    @property
     def is_used_up(self) -> bool:
         return bool(self._end)
 

@@ -39,7 +39,7 @@ async def discover(client: Client, agent: str | None, seconds: float) -> NewChat
         FatalError: It has no agent, or several to choose from. That stops the run.
     """
     account = current_account()
-    servers = _servers.setdefault(account.gateway.budget, _Servers())
+    servers = _servers.setdefault(account.gateway.budget.whole, _Servers())
     async with servers.lock:
         if (key := (client.request.url, agent)) not in servers.found:
             try:
@@ -50,7 +50,7 @@ async def discover(client: Client, agent: str | None, seconds: float) -> NewChat
             except UnreachableError:  # The message itself will report that, and try again.
                 return None
             except FatalError as error:
-                account.failed(client, key, error)
+                account.failed(discover, key, error)
                 raise
         return servers.found[key]
 
