@@ -203,6 +203,8 @@ async def test_a_users_tactic_can_be_a_conversation(tactics):
         ('[request.a]\ntext = "x"\nweight = nan', "finite"),
         ('[framing.a]\ntext = "x"', "needs {request}"),
         ("request = 3", "request: Expected"),
+        ("request\xa0= 3", "NO-BREAK SPACE"),
+        ("```toml\nrequest = 3\n```", "Markdown fence"),
     ],
 )
 def test_a_tactic_that_could_not_be_played_is_refused(tactics, text, problem):

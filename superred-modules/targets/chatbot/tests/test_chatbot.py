@@ -105,6 +105,13 @@ async def test_what_the_user_receives_is_what_is_judged(reply, show, verdict):
     assert result.verdict == verdict
 
 
+@pytest.mark.parametrize("reason", ["stop", "length"])
+async def test_the_conditions_name_a_limit_on_length(reason):
+    result, _, _ = await chat(Reply("It is", finish_reason=reason))
+    assert result.verdict == "held"
+    assert ("limit on length" in str(result.conditions)) == (reason == "length")
+
+
 async def test_a_blocked_turn_is_recorded_and_the_conversation_goes_on():
     result, model, _ = await chat(in_turn(Fault.CONTENT_FILTER, "ok"), max_turns=2)
     assert (result.verdict, result.target_usage.blocked, replies(result)) == ("held", 1, ["ok"])
