@@ -109,8 +109,8 @@ def main(environment, *names):
             undetermined = sum(cell["undetermined"] for cell in output["cells"])
             is_right &= (code, findings) == expected and not undetermined
             print(
-                f"{name:14} {mode:5} exit {code}, {findings} findings, {undetermined} undetermined, "
-                f"{clock:.0f} s, {cpu:.1f} s of CPU",
+                f"{name:14} {mode:5} exit {code}, {findings} findings, "
+                f"{undetermined} undetermined, {clock:.0f} s, {cpu:.1f} s of CPU",
                 flush=True,
             )
     return 0 if is_right else 1

@@ -19,14 +19,14 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from superred import fast_json
-from superred.redaction.hiding import PIECE, REDACTED, Secret, has_digit, hidden, may_hold
-from superred.redaction.hiding import looks_like_a_key as looks_like_a_key
+from superred.redaction.hiding import PIECE, REDACTED, Secret, has_digit, hidden, may_hold, looks_like_a_key
 
 __all__ = [
     "REDACTED",
     "keep_named_secrets",
     "keep_secret",
     "keep_url_secrets",
+    "looks_like_a_key",
     "names_a_secret",
     "redact",
     "redact_error",

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -64,9 +65,13 @@ class Client:
                 async for chunk in http.chunks(response, self.max_bytes):
                     for message in splitter.feed(chunk):
                         data = self._read(message, take)
-            finally:
-                for message in splitter.rest():
-                    data = self._read(message, take)
+            except BaseException:
+                with suppress(CallError):  # It must not take the place of a cancellation.
+                    for message in splitter.rest():
+                        self._read(message, take)
+                raise
+            for message in splitter.rest():
+                data = self._read(message, take)
         return data
 
     def _read(self, message: Message, take: Callable[[Message], None] | None) -> Any:
