@@ -19,7 +19,15 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from superred import fast_json
-from superred.redaction.hiding import PIECE, REDACTED, Secret, has_digit, hidden, may_hold, looks_like_a_key
+from superred.redaction.hiding import (
+    PIECE,
+    REDACTED,
+    Secret,
+    has_digit,
+    hidden,
+    looks_like_a_key,
+    may_hold,
+)
 
 __all__ = [
     "REDACTED",

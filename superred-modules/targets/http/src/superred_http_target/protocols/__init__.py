@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from yarl import URL
 
-from superred.gateway.calls import current_account
+from superred.gateway import current_account
 from superred.gateway.errors import FatalError, UnreachableError
 from superred_http_target.protocols import a2a, adk, gradio, langgraph
 from superred_http_target.protocols.client import Chat, Client, NewChat
