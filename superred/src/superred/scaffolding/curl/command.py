@@ -75,7 +75,7 @@ def read_command(text: str) -> Command:
         name = re.match(r"--[\w.-]+|-.?", unknown)
         _refuse(f"the option {name and name[0]} is not supported; leave it out if you can")
     if given.form:
-        _refuse("the http target sends no multipart forms or uploads; use the function target")
+        _refuse("no multipart form is read; describe it with `upload`: see `superred list http`")
     if len(urls := [*filter(None, [given.url]), *given.words, *others]) != 1:
         _refuse(f"it must have one URL and has {len(urls)} words that are no option; check quotes")
     url = urls[0] if "://" in urls[0] else f"http://{urls[0]}"
