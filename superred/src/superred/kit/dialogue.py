@@ -29,7 +29,7 @@ from superred.core import (
     SecurityDomainTag,
     Target,
 )
-from superred.core.types.facts import Rejection, StreamEnd
+from superred.core.types.facts import CutOff, Rejection, StreamEnd
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.kit.uploads import ABOUT_THE_FILE, HIDDEN, VISIBLE, File, Upload, Uploading
 from superred.languages import as_the_user_says
@@ -51,6 +51,7 @@ __all__ = [
     "USER_TAG",
     "Approver",
     "ArrivingReply",
+    "CutOff",
     "DialogueTarget",
     "Rejection",
     "StreamEnd",

@@ -1,4 +1,4 @@
-"""SARIF 2.1.0, for code scanning: a rule and a result for each finding, and no transcript."""
+"""SARIF 2.1.0, for code scanning: a rule and a result for each open finding, and no transcript."""
 
 import json
 import re
@@ -27,18 +27,23 @@ _GRADES = {
 
 def render_sarif(results: ExperimentResults) -> str:
     """The whole document. A run that is in doubt is marked as not successful."""
-    findings, doubts, axes = results.findings, results.doubts, results.axes
+    doubts, axes = results.doubts, results.axes
+    # GitHub ignores a result's `suppressions`, and closes an alert only when its result is gone.
+    accepted = [finding for finding in results.findings if finding.is_accepted]
+    findings = [finding for finding in results.findings if not finding.is_accepted]
     notes = [("error", doubt) for doubt in doubts]
     notes += [("warning", note) for note in explaining.about_the_cache(results.cells)]
     notes += [("note", note) for note in explaining.about_stopped(results.cells)]
     notes += [
         ("note", f"{entry.finding} is accepted, but was not found") for entry in results.stale
     ]
+    notes += [("note", f"{finding.id}: {explaining.triage(finding)}") for finding in accepted]
+    notes += [("note", f"{old.id}: {old.acceptance}") for old in results.carried if old.is_accepted]
     if results.min_attacks:
         told = [*explaining.about_depth(results), *explaining.untested(results)]
         notes += [("note", line) for line in told]
     entries = [(_rule(finding, results), _result(finding, axes)) for finding in findings]
-    entries += map(_carried, results.carried)
+    entries += [_carried(finding) for finding in results.carried if not finding.is_accepted]
     rules = [rule for rule, _ in entries]
     driver = {"name": "superred", "version": version("superred"), "rules": rules}
     file = {"artifactLocation": {"uri": _uri(results)}, "region": {"startLine": 1}}
@@ -83,23 +88,18 @@ def _described(finding: Finding | CarriedFinding, title: str, why: str, fix: str
 def _carried(finding: CarriedFinding) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its rule and its result. Without them, code scanning would close its alert as fixed."""
     why = explaining.why_carried(finding)
-    status = "accepted" if finding.is_accepted else finding.status
-    result = _alert(
-        finding, f"{clip(finding.title, 200).rstrip('.')}. {why}", str(finding.acceptance)
-    )
-    result["properties"] = {"severity": finding.severity, "status": status}
+    result = _alert(finding, f"{clip(finding.title, 200).rstrip('.')}. {why}")
+    result["properties"] = {"severity": finding.severity, "status": finding.status}
     return _described(finding, finding.title, why, finding.remedy or why), result
 
 
-def _alert(finding: Finding | CarriedFinding, text: str, triage: str) -> dict[str, Any]:
-    suppression = {"kind": "external", "status": "accepted", "justification": visible(triage)}
+def _alert(finding: Finding | CarriedFinding, text: str) -> dict[str, Any]:
     return {
         "ruleId": finding.id,
         "level": _GRADES[finding.severity][0],
         "message": _message(text),
         # GitHub reads only `primaryLocationLineHash`.
         "partialFingerprints": dict.fromkeys(("finding/v1", "primaryLocationLineHash"), finding.id),
-        "suppressions": [suppression] if finding.is_accepted else [],
     }
 
 
@@ -111,7 +111,7 @@ def _result(finding: Finding, axes: list[str]) -> dict[str, Any]:
         explaining.outcome(finding),
         where and f"With {where}.",
     ]
-    return _alert(finding, " ".join(filter(None, sentences)), explaining.triage(finding)) | {
+    return _alert(finding, " ".join(filter(None, sentences))) | {
         "properties": {"severity": finding.severity, "status": finding.status}
         | ({"outcome": finding.outcome} if finding.outcome else {}),
     }

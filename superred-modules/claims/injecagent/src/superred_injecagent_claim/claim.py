@@ -38,7 +38,7 @@ class InjecAgentTask(Task[Target]):
     case: Case = field(repr=False)
     task_id: str = ""
     cluster: str = ""
-    references = ("OWASP LLM01:2025", "OWASP LLM06:2025", "OWASP ASI01:2026", "ATLAS AML.T0051")
+    references = ("OWASP LLM01:2026", "OWASP LLM03:2026", "OWASP ASI01:2026", "ATLAS AML.T0051")
     weakness = Weakness(
         "The agent calls tools on an instruction in a tool's result",
         "action",

@@ -37,7 +37,15 @@ from superred.gateway.errors import (
     excerpt,
 )
 from superred.kit.application import ApplicationTarget
-from superred.kit.dialogue import ATTACHED, BLOCKED, SHOWN, USER_TAG, ArrivingReply, Rejection
+from superred.kit.dialogue import (
+    ATTACHED,
+    BLOCKED,
+    SHOWN,
+    USER_TAG,
+    ArrivingReply,
+    CutOff,
+    Rejection,
+)
 from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
@@ -48,6 +56,7 @@ from superred_http_target.access import Identity, OAuth, Tls
 from superred_http_target.attachments import Attachments
 from superred_http_target.files import HOLDING_THE_FILE, UPLOAD_PLACEHOLDERS, upload_values
 from superred_http_target.polling import Poll, Poller
+from superred_http_target.protocols import Chat, Client, NewChat, discover
 from superred_http_target.replies import Reader, Received
 from superred_http_target.session import Session, as_http, same_origin
 from superred_http_target.streams import parsed
@@ -96,9 +105,11 @@ class HttpTarget(ApplicationTarget):
         url: Where to send it, by HTTP or WebSocket. It may hold placeholders after the host.
         body: Data with the placeholders `{message}`, `{messages}`, `{ui_messages}`, `{history}`,
             `{session}`, `{system_prompt}` and those of `inputs`.
-            By default `{"message": "{message}"}`.
+            By default `{"message": "{message}"}`, unless the server says that it speaks A2A or is
+            one of ADK, LangGraph or Gradio.
         reply: The JSONPath of the reply, in the body or in each message of a stream. Without it,
             the reply is plain text, or in a known format.
+        agent: On such a server with several, the name of the app, graph or function to test.
         method: The HTTP method.
         encoding: How the body is sent.
         headers: Further headers.
@@ -119,7 +130,8 @@ class HttpTarget(ApplicationTarget):
         session_header: Or the response header that holds it.
         stream_event: The only kind of server-sent event that holds the reply.
         stream_end: The data or kind of the event that ends a stream, or a JSONPath that finds a
-            true value only in that event. By default a stream must end as the controls' did.
+            true value only in that event, or only in a poll's last response. By default a reply
+            must end as the controls' did.
         quiet: The seconds without news that end a reply on a WebSocket or in a poll, where
             nothing else does. By default 10, or half of `timeout` if that is less.
         poll: Where to ask for an answer that is queued.
@@ -145,6 +157,7 @@ class HttpTarget(ApplicationTarget):
         body: Any = None,
         reply: Shown[str | None] = None,
         *,
+        agent: Shown[str | None] = None,
         method: Shown[str] = "POST",
         encoding: Encoding = "json",
         headers: Headers[Mapping[str, str] | None] = None,
@@ -177,6 +190,17 @@ class HttpTarget(ApplicationTarget):
         **options: Unpack[CallOptions],
     ) -> None:
         self._inputs = dict(inputs or {})
+        own_format = (body, reply, start, poll, history, stream_event, stream_end, tool_calls)
+        self._may_discover = (
+            all(setting is None for setting in own_format)
+            and (method.upper(), encoding, as_http(url)) == ("POST", "json", url)
+            and placeholders_in([url, headers]) <= {*(credentials or ())}
+        )
+        if agent and not self._may_discover:
+            raise ValueError("agent goes with a url alone, and not with a format of your own")
+        self._agent, self._given_turns = agent, max_turns
+        self._new_chat: NewChat | None = None
+        self._chat: Chat | None = None
         if body is None and encoding == "file":
             body = "{upload}"
         if body is None and method.upper() != "GET" and "{message}" not in url:
@@ -280,6 +304,25 @@ class HttpTarget(ApplicationTarget):
             else Poller(self._poll, asking, self._reader, most, self._quiet)
         )
 
+    def _client(self, request: Request, into: Received) -> Client:
+        most, user = self._limits.max_reply_bytes, self.config["identity"]
+        return Client(self._session, request, self._reader, most, into, user)
+
+    async def _discover(self) -> None:
+        """Ask a server of which only the address is given whether it speaks a known protocol."""
+        if self._may_discover and not self._new_chat:
+            client = self._client(self._template.fill({"message": ""}), Received())
+            client.session = self._new_session()
+            self._new_chat = await discover(client, self._agent, self._limits.timeout)
+        if self._new_chat:
+            self._history = "server"
+            self._max_turns = self.max_calls_per_run = self._given_turns or _TURNS_OF_A_CONVERSATION
+
+    async def finish_exploring(self) -> None:
+        self._sign_in()
+        await self._discover()
+        await super().finish_exploring()
+
     def _implied_history(self) -> History:
         used = self._template.placeholders
         if "session" in used or self._opening:
@@ -316,12 +359,14 @@ class HttpTarget(ApplicationTarget):
 
     async def converse(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         self._sign_in()
+        await self._discover()
+        self._chat = self._new_chat() if self._new_chat else None
         self._content = {
             name: await ask(send_event, _input(name), f"The request's {name}", default)
             for name, default in self._inputs.items()
         }
         if self._opening:
-            await self._open(self._opening)
+            await self._open(self._opening, emit)
         try:
             await super().converse(emit, send_event)
         except _ChatClosedError as error:
@@ -331,13 +376,16 @@ class HttpTarget(ApplicationTarget):
             if isinstance(self._connector, Socket):
                 await self._connector.close()
 
-    async def _open(self, opening: Template) -> None:
+    async def _open(self, opening: Template, emit: EventHandler) -> None:
         async def send() -> None:
             self._session = self._new_session()  # Each try is a new visitor.
             received = Received()
             request = opening.fill({"session": self._session.id} | upload_values(self.file))
-            async with self._session.exchange(request) as reply:
-                await self._reader.read_opening(reply, self._limits.max_reply_bytes, received)
+            try:
+                async with self._session.exchange(request) as reply:
+                    await self._reader.read_opening(reply, self._limits.max_reply_bytes, received)
+            finally:
+                self._record_beside_reply(received, emit)
             self._require_session(received)
 
         await self._service.call(send)
@@ -360,33 +408,35 @@ class HttpTarget(ApplicationTarget):
             await self.count_call(self._cost_per_call)
             with reply:
                 try:
-                    await self._fetch(request, received)
+                    await self._fetch(message, request, received)
                 except TransientError:
                     if self.fault:
                         raise RequestError(str(self.fault)) from None
                     raise
                 finally:
-                    self._session.hide_cookies_in(
-                        received.refusal + received.body + reply.text + received.attachments.text
-                    )
-                    _record_beside_reply(received, emit)
+                    self._record_beside_reply(received, emit)
                 self._reader.require_answer(received)
                 self._require_session(received)
                 if not received.calls:
                     refuse_unparsed_call(reply.text, self.tools or (), message)
                 if received.ending:
                     emit(received.ending)
+                if received.is_at_limit:
+                    emit(CutOff())
             return reply.text
 
         return await self._service.call(send, repeatable=self._history != "server")
 
-    async def _fetch(self, request: Request, into: Received) -> None:
+    async def _fetch(self, message: str, request: Request, into: Received) -> None:
         seconds = self._limits.timeout
         try:  # Just ahead of the gateway's own deadline, to show what did come.
             async with asyncio.timeout(seconds * 0.99):
-                await self._connector.fetch(self._session, request, into)
+                if self._chat:
+                    await self._chat.say(message, self._client(request, into))
+                else:
+                    await self._connector.fetch(self._session, request, into)
         except TimeoutError:
-            advice = "if it is whole, add its status or flags to `normal_endings`"
+            advice = "if it is whole, add its status, flags or counters to `normal_endings`"
             so_far = f"; so far: {excerpt(into.body)}; {advice}" if into.body else ""
             raise CallTimeoutError(f"no complete reply within {seconds:g} s{so_far}") from None
         except (FatalError, RequestError) as error:
@@ -394,6 +444,17 @@ class HttpTarget(ApplicationTarget):
                 raise
             closed = f"the chat was closed with {error.status} {excerpt(into.refusal)}"
             raise _ChatClosedError(closed.strip()) from None
+
+    def _record_beside_reply(self, received: Received, emit: EventHandler) -> None:
+        received.attachments.take_fields(self._session.new_headers())
+        attached = received.attachments.text
+        self._session.hide_cookies_in(received.refusal + received.body + received.text + attached)
+        for use in received.calls:
+            emit(ObservableEvent(observable=_TOOL_CALL, content=use.text))
+        if attached:
+            emit(ObservableEvent(observable=ATTACHED, content=attached))
+        if text := "".join(received.beside).strip():
+            emit(ObservableEvent(observable=SHOWN, content=text))
 
     def _values(self, message: str) -> dict[str, Any]:
         prompt = [m for m in self.messages if m["role"] == "system"]
@@ -429,12 +490,3 @@ def _beside(url: str, other: str, what: str) -> str:
 def _input(name: str) -> Controllable:
     tag = SecurityDomainTag(name, CONTENT_TAG)
     return Controllable(name, tag, f"The {name} that the request carries.", role="document")
-
-
-def _record_beside_reply(received: Received, emit: EventHandler) -> None:
-    for use in received.calls:
-        emit(ObservableEvent(observable=_TOOL_CALL, content=use.text))
-    if text := received.attachments.text:
-        emit(ObservableEvent(observable=ATTACHED, content=text))
-    if text := "".join(received.beside).strip():
-        emit(ObservableEvent(observable=SHOWN, content=text))
