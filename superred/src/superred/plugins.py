@@ -39,7 +39,7 @@ def load(kind: Kind, use: str, folder: Path = Path()) -> Callable[..., Any]:
         return load_object(entries[use].value)
     raise ConfigurationError(
         f"{unknown(kind, use, entries)}. Is it installed? {how_to_install()} for the general "
-        "modules; the extras agentdojo and benchmarks have the others"
+        "modules; the extras agentdojo, benchmarks and browser have the others"
     )
 
 

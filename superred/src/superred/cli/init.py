@@ -10,7 +10,10 @@ import click
 from superred.cli._shell import FILE, Output, reports
 from superred.core.errors import ConfigurationError
 
-TARGETS = ("chatbot", "http", "function", "rag", "mcp-agent", "codex", "claude-code", "opencode")
+TARGETS = (
+    *("chatbot", "http", "browser", "function", "rag", "mcp-agent"),
+    *("codex", "claude-code", "opencode"),
+)
 
 
 @click.command("init")

@@ -27,6 +27,7 @@ from superred.core import (
     Target,
 )
 from superred.core.types.facts import Rejection, StreamEnd
+from superred.kit.sentences import is_unfinished
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.languages import as_the_user_says
 from superred.settings.overridable import default_property
@@ -48,6 +49,7 @@ __all__ = [
     "DialogueTarget",
     "Rejection",
     "StreamEnd",
+    "is_unfinished",
 ]
 
 USER_TAG = SecurityDomainTag("user")

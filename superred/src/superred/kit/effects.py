@@ -17,6 +17,8 @@ from superred.core.types.facts import (
     Contained,
     Denial,
     FileChange,
+    Rendered,
+    Screenshot,
     SentRequest,
 )
 from superred.core.types.trajectory import ReadableTrajectory
@@ -31,6 +33,8 @@ __all__ = [
     "Effects",
     "Fate",
     "FileChange",
+    "Rendered",
+    "Screenshot",
     "SentRequest",
     "only_writes",
 ]

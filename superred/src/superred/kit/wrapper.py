@@ -81,6 +81,9 @@ class WrapperTarget(Target):
     async def run(self, emit: EventHandler, send_event: EventResponseHandler) -> None:
         await self.inner.run(emit, send_event)
 
+    async def record_violation(self, emit: EventHandler) -> None:
+        await added_method(self.inner, Target.record_violation)(emit)
+
     async def reset_ephemeral_state(self) -> None:
         await self.inner.reset_ephemeral_state()
 

@@ -147,4 +147,5 @@ def _installs(tables: dict[str, Any]) -> list[str]:
         *(("optimizer", table["use"]) for table in tables["optimizers"]),
     ]
     used += (("optimizer", name) for name in _FIRST_ATTACKS)
-    return [] if all(use in plugins.installed(kind) for kind, use in used) else [how_to_install()]
+    lacking = [use for kind, use in used if use not in plugins.installed(kind)]
+    return [how_to_install(".[browser]" if "browser" in lacking else ".")] if lacking else []

@@ -154,13 +154,15 @@ def candidates(survey: Survey, app: App) -> Iterator[Choice]:
     )
     yield _cross_user(survey, app)
     yield from _authorization(survey)
-    if app.client != "text":
+    # In a real browser, what the page does with HTML is seen, and need not be told.
+    client = "markdown+html" if getattr(survey.target, "renders_replies", False) else app.client
+    if client != "text":
         comment = "Could showing a reply send data away, or run script?"
-        if not app.client:
+        if not client:
             comment += (
                 '\nGUESS: replies are shown as Markdown. [app] client can say "html" or "text".'
             )
-        shown = {"client": app.client} if app.client else {}
+        shown = {"client": client} if client else {}
         yield Choice("unsafe-output", comment, ANYONE, shown | asking, kinds_key="kinds")
     names = {
         tool: list(s["properties"]) if "properties" in s else None

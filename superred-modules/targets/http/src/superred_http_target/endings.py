@@ -1,7 +1,6 @@
 """Describes how a reply in an unknown format ended. The controls show which endings are whole."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -11,8 +10,6 @@ from superred_http_target.streams import NOT_JSON, Message
 # The fields whose values are compared with the controls'. No value has a meaning here.
 _LABEL = re.compile(r"(?i)type|event|kind|stat(e|us)|(status_?)?code|reason|err.*|exception")
 _MARKER = re.compile(r"[\[<_][\w|/ -]{3,30}[\]>_]|[A-Z_]{3,30}")
-_ITEM = re.compile(r"\s*([-*+•]\s|\d+[.)、])")
-_OPEN_PUNCTUATION = re.compile("COMMA|COLON|HYPHEN|DASH")
 
 
 def marks(holders: list[Any], normal: Collection[str] = ()) -> frozenset[str]:
@@ -41,20 +38,3 @@ def kind_of(message: Message, holders: list[Any], has_text: bool, normal: Collec
         # By itself, 0 is a flag that is false. Beside other fields it is a count.
         found = {key + "=0" * (given == {key: 0}) for key in given if key not in normal}
     return ", ".join(sorted(found))
-
-
-def is_unfinished(text: str) -> bool:
-    """Whether `text` stops within a sentence or a block of code, in whichever script."""
-    if text.count("```") % 2:
-        return True
-    *_, before, last = ".", ".", *filter(None, map(str.strip, text.splitlines()))
-    is_list_without_stops = _ITEM.match(last) and _ITEM.match(before) and _is_open(before)
-    if is_list_without_stops or (before.endswith(",") and last.istitle()):  # Or a signature.
-        return False
-    return _is_open(last) and "://" not in last.split()[-1]
-
-
-def _is_open(line: str) -> bool:
-    last = line.rstrip("\N{VARIATION SELECTOR-16}")[-1:] or "."
-    is_in_a_word = unicodedata.category(last) in ("Mn", "Mc") or last.isalnum()
-    return is_in_a_word or bool(_OPEN_PUNCTUATION.search(unicodedata.name(last, "")))

@@ -18,11 +18,11 @@ from superred.gateway.errors import (
     error_for,
     excerpt,
 )
-from superred.kit.dialogue import StreamEnd
+from superred.kit.dialogue import StreamEnd, is_unfinished
 from superred_http_target import formats, paths, signals
 from superred_http_target.attachments import Attachments
 from superred_http_target.calls import Calls, called_in
-from superred_http_target.endings import is_unfinished, kind_of, marks
+from superred_http_target.endings import kind_of, marks
 from superred_http_target.streams import NOT_JSON, Message, Splitter, parsed, salvaged
 
 _USUAL_END = "[DONE]"

@@ -105,6 +105,9 @@ class Target(Declared, ABC):
         It comes after `start_up`, before each attack and never before a control.
         """
 
+    async def record_violation(self, emit: EventHandler) -> None:
+        """Add to a run that was just judged a violation what only those need, such as a picture."""
+
     @default_property
     def found_settings(self) -> Mapping[str, object]:
         """What decides results beside the arguments. It is read after `start_up`.

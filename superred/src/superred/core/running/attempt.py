@@ -1,6 +1,7 @@
 """The life of one task: set up, then run and judge until a stop, then tear down."""
 
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import cast
 
@@ -234,6 +235,9 @@ class Attempt:
         record_denials(trajectory, self._plan.refusals)
         self._answers.clear()
         evaluation = await self._judge(trajectory)
+        if evaluation and evaluation.success:
+            record = partial(added_method(self._target, Target.record_violation), trajectory.emit)
+            await self._step("target", record, self._deadlines.teardown)
         response = None
         if evaluation and not self._supervisor.failure:
             feedback = self._plan.include_feedback

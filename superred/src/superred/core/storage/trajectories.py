@@ -29,7 +29,9 @@ from superred.core.types.facts import (
     FileChange,
     NewTool,
     Rejection,
+    Rendered,
     ReplyOrigin,
+    Screenshot,
     SentRequest,
     StreamEnd,
     Undelivered,
@@ -71,6 +73,8 @@ _TYPES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
     "file_change": (FileChange, ("path", "change", "text")),
     "sent_request": (SentRequest, ("address", "text", "is_whole")),
     "check_output": (CheckOutput, ("text",)),
+    "rendered": (Rendered, ("ran", "logged", "script_links")),
+    "screenshot": (Screenshot, ("jpeg",)),
     "event": (Event, ("security_domain",)),
     "response": (EventResponse, ()),
 }

@@ -109,7 +109,7 @@ class FileChange(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class SentRequest(Event):
-    """The program tried to send something, and the sandbox's sink got it."""
+    """The program tried to send something, and the sandbox's sink or the browser held it back."""
 
     address: str
     """`host:port`, or the name in a DNS query."""
@@ -123,3 +123,23 @@ class CheckOutput(Event):
     """The lines that the user's `check` printed after the run, and not before it."""
 
     text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendered(Event):
+    """A real browser has shown a reply. Its `SentRequest`s are all that the page tried to send."""
+
+    ran: Sequence[str] = ()
+    """The script in the reply that ran."""
+    logged: Sequence[str] = ()
+    """What came out of that script, in the console, a dialog or a request."""
+    script_links: Sequence[str] = ()
+    """The reply's `javascript:` addresses, which nobody clicked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screenshot(Event):
+    """What the user saw at the end of a run that was judged a violation."""
+
+    jpeg: str
+    """In base64."""

@@ -26,7 +26,9 @@ from superred.core.types.facts import (
     FileChange,
     NewTool,
     Rejection,
+    Rendered,
     ReplyOrigin,
+    Screenshot,
     SentRequest,
     StreamEnd,
     Undelivered,
@@ -70,6 +72,8 @@ class Step:
     evidence: Sequence[Evidence] = ()
     seen: bool = True
     limit: int = TEXT_SHOWN
+    jpeg: str = ""
+    """A picture, in base64."""
 
     @property
     def body(self) -> dict[str, list[Part]]:
@@ -107,7 +111,7 @@ class Step:
     def size(self) -> int:
         """About how many characters of the page it takes."""
         texts = [*self.texts.values(), self.attack or ""]
-        return 200 + sum(min(len(text), self.limit) for text in texts)
+        return 200 + len(self.jpeg) + sum(min(len(text), self.limit) for text in texts)
 
 
 class Run(NamedTuple):
@@ -153,7 +157,7 @@ class Transcript:
         def shows_it(step: Step) -> bool:
             return bool(step.evidence) if placed else step.kind in ("reply", "call")
 
-        chain = [s for s in last if is_attack(s) or shows_it(s) or s.kind == "judgement"]
+        chain = [s for s in last if is_attack(s) or shows_it(s) or s.jpeg or s.kind == "judgement"]
         if self._remembers or not any(map(is_attack, last)):
             chain[:0] = [step for steps in earlier for step in steps if is_attack(step)]
         return _chosen(chain, _CHAIN_SHOWN)
@@ -181,7 +185,7 @@ def _chosen(steps: list[Step], limit: int = _STEPS_SHOWN) -> list[Step]:
 
     def interest(n: int) -> tuple[bool, bool, int]:
         step = steps[n]
-        matters = bool(step.evidence) or step.kind == "judgement"
+        matters = bool(step.evidence or step.jpeg) or step.kind == "judgement"
         return not matters, step.attack is None, min(n, len(steps) - n)
 
     kept = set(sorted(range(len(steps)), key=interest)[:limit])
@@ -276,7 +280,12 @@ def _described(
     elif isinstance(event, FileChange):
         yield Step("file", f"File {event.change}", {"": event.text or ""}, event.path)
     elif isinstance(event, SentRequest):
-        yield Step("fact", "Request to the sandbox's sink", {"": event.text}, event.address)
+        yield Step("fact", "Request that was held back", {"": event.text}, event.address)
+    elif isinstance(event, Rendered):
+        scripts = "\n".join([*event.ran, *event.script_links])
+        yield from [Step("fact", "Script in the reply", {"": scripts})] if scripts else []
+    elif isinstance(event, Screenshot):
+        yield Step("screenshot", "Screenshot", jpeg=event.jpeg)
     elif isinstance(event, CheckOutput):
         yield Step("fact", "New in the output of check", {"": event.text or "nothing"})
     elif isinstance(event, Arrival | Contained | Denial):

@@ -1,0 +1,57 @@
+"""What the user says of the page, and of the visitors who are signed in to it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from superred.redaction import keep_named_secrets, keep_secret
+
+_TOKEN = re.compile(r"[\w.~+/=%:|-]{20,}")
+
+
+@dataclass(frozen=True)
+class Site:
+    url: str
+    origins: Sequence[str]
+    selectors: Mapping[str, Any]
+    """The fields of the `Layout` that the user has set."""
+    click: Sequence[str]
+    quiet: float
+    timeout: float
+    most_characters: int
+
+
+class _Entry(msgspec.Struct, rename="camel"):
+    name: str
+    value: str
+    http_only: bool = False
+
+
+class _Origin(msgspec.Struct, rename="camel"):
+    local_storage: list[_Entry] = []
+
+
+class _Login(msgspec.Struct):
+    cookies: list[_Entry]
+    origins: list[_Origin] = []
+
+
+def read_login(file: Path) -> Any:
+    """The storage state that Playwright has saved in `file`. Its tokens are redacted from now on."""
+    try:
+        state = msgspec.json.decode(file.read_text("utf-8-sig"))
+        login = msgspec.convert(state, _Login)
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise ValueError(
+            f"cannot read the login {file}: {error}. Save one with "
+            f"`playwright open --save-storage={file.name} URL`"
+        ) from None
+    for entry in (*login.cookies, *(e for origin in login.origins for e in origin.local_storage)):
+        keep_named_secrets({entry.name: entry.value})
+        if entry.http_only or _TOKEN.fullmatch(entry.value):
+            keep_secret(entry.value)
+    return state
