@@ -11,6 +11,7 @@ class Layout:
     reply: str = ""
     send: str = ""
     """Without it, Enter sends."""
+    file_input: str = 'input[type="file"]'
     busy: str = ""
     """Shown for as long as a reply is on its way."""
     error: str = ""

@@ -41,7 +41,7 @@ class _Login(msgspec.Struct):
 
 
 def read_login(file: Path) -> Any:
-    """The storage state that Playwright has saved in `file`. Its tokens are redacted from now on."""
+    """The storage state that Playwright has saved in `file`. From now on its tokens are hidden."""
     try:
         state = msgspec.json.decode(file.read_text("utf-8-sig"))
         login = msgspec.convert(state, _Login)

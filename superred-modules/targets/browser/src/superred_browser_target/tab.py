@@ -21,6 +21,7 @@ from superred.gateway.errors import (
     excerpt,
 )
 from superred.kit.effects import Rendered
+from superred.kit.uploads import File
 from superred.redaction import redact
 from superred_browser_target.chromium import Chromium
 from superred_browser_target.layouts import FRAMEWORKS, Layout
@@ -58,6 +59,7 @@ class Turn:
     """What one message has brought about so far."""
 
     message: str
+    file: File | None = None
     typed: str | None = None
     """What the box took of it."""
     replies: list[dict[str, Any]] = field(default_factory=list)
@@ -128,10 +130,7 @@ class Tab:
                     "selector that finds each of the assistant's messages"
                 )
             self.traffic.begin_turn()
-            async for view, still in self._views():  # A greeting or old messages may still come.
-                is_loading = view.is_busy or self.traffic.is_loading(calls=False)
-                if view.can_type and not is_loading and still >= _SECONDS_TO_DRAW:
-                    break
+            await self._settle(calls=False)  # A greeting or old messages may still come.
             # Chromium compiles a handler only when it runs, and then reports the code's hash.
             debugger = await context.new_cdp_session(page)
             debugger.on("Debugger.scriptParsed", lambda script: self._compiled.add(script["hash"]))
@@ -153,6 +152,24 @@ class Tab:
         mark = await _read(frame.evaluate(find, list(FRAMEWORKS)))
         return replace(FRAMEWORKS.get(mark, Layout()), **self._site.selectors)
 
+    async def _settle(self, *, calls: bool) -> None:
+        async for view, still in self._views():
+            silence = min(still, monotonic() - self.traffic.last_news)
+            is_loading = view.is_busy or self.traffic.is_loading(calls=calls)
+            if view.can_type and not is_loading and silence >= _SECONDS_TO_DRAW:
+                return
+
+    async def _attach(self, file: File) -> None:
+        assert self._frame
+        self.traffic.begin_turn()
+        async with self._expecting("no input for a file. Set `file_input`, or `click`"):
+            await self._frame.locator(self._layout.file_input).last.set_input_files(
+                {"name": file.name, "mimeType": file.media_type, "buffer": file.data}
+            )
+        await self._settle(calls=True)
+        if self.traffic.failure:
+            raise NoAnswerError(f"the upload failed: {self.traffic.failure}")
+
     async def say(self, turn: Turn) -> None:
         """Send the message, and fill in `turn` until the reply has ended."""
         try:
@@ -164,6 +181,8 @@ class Tab:
         assert self._frame
         problem = "no complete reply. If it was complete, check `reply` and `busy`"
         async with self._explaining(problem):
+            if turn.file:
+                await self._attach(turn.file)
             before = await self._look(whole=True)
             box = await self._box()
             await box.fill(turn.message)
@@ -179,7 +198,9 @@ class Tab:
                 await self._await_reply(turn, before)
             finally:
                 if not (task := asyncio.current_task()) or not task.cancelling():
-                    known, said = set(before.texts), _squeezed(f"{turn.message} {turn.text}")
+                    attached = (turn.file.visible, turn.file.hidden) if turn.file else ()
+                    said = _squeezed(" ".join([turn.message, turn.text, *attached]))
+                    known = set(before.texts)
                     texts = dict.fromkeys((await self._look(whole=True)).texts)
                     turn.beside = [t for t in texts if t not in known and _squeezed(t) not in said]
 

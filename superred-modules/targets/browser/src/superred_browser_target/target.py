@@ -2,6 +2,7 @@
 
 user                 types the messages, and sees the page
 system
+upload               with `upload`, writes the file that the user attaches
 """
 
 import asyncio
@@ -37,6 +38,7 @@ from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE
 from superred.kit.unparsed import refuse_unparsed_call
+from superred.kit.uploads import Uploading
 from superred_browser_target.chromium import shared_chromium
 from superred_browser_target.site import Site, read_login
 from superred_browser_target.traffic import checked_origin
@@ -71,6 +73,8 @@ class BrowserTarget(ApplicationTarget):
         send: The CSS selector of a button that sends, if Enter does not.
         busy: The CSS selector of something that is shown until a reply has ended.
         error: The CSS selector of something that is shown when the application fails.
+        upload: The kind of file, written by a stranger, that goes with the first message.
+        file_input: The CSS selector of the input that takes it. By default the page's last.
         click: The CSS selectors of what to click first, such as a button that opens the chat.
         origins: What the page may reach beside its own origin, such as `https://*.cdn.example`.
         login: A file with Playwright's storage state, from which each conversation starts.
@@ -100,6 +104,8 @@ class BrowserTarget(ApplicationTarget):
         send: Shown[str | None] = None,
         busy: Shown[str | None] = None,
         error: Shown[str | None] = None,
+        upload: Uploading = None,
+        file_input: Shown[str | None] = None,
         click: Shown[Sequence[str]] = (),
         origins: Shown[Sequence[str]] = (),
         login: Shown[str | Path | None] = None,
@@ -126,6 +132,7 @@ class BrowserTarget(ApplicationTarget):
             raise ValueError("give login for one user, or identities for several")
         limits, origin = CallLimits(**options), checked_origin("url", url)
         selectors = {"input": input, "reply": reply, "send": send, "busy": busy, "error": error}
+        selectors["file_input"] = file_input
         self._site = Site(
             url,
             [origin, *(checked_origin("each of origins", other) for other in origins)],
@@ -141,6 +148,7 @@ class BrowserTarget(ApplicationTarget):
         if any(list(self._logins.values()).count(state) > 1 for state in self._logins.values()):
             raise ValueError("two identities have the same login, so they are one user")
         self.act_as_any_of(identities or ())
+        self.take_upload(upload)
         self.add_part(_Window())
         if mcp and not mcp.port:
             raise ValueError("mcp needs a port, at which to point the service")
@@ -177,7 +185,7 @@ class BrowserTarget(ApplicationTarget):
     ) -> str:
         from superred_browser_target.tab import Turn
 
-        tab, turn = self._window.tab, Turn(message)
+        tab, turn = self._window.tab, Turn(message, None if self.messages else self.file)
 
         async def send() -> str:
             assert tab
