@@ -20,7 +20,7 @@ $("textarea").onkeydown = async ({target}) => {
     let text = "";
     const stream = (await fetch("/chat", {method: "POST", body})).body;
     for await (const piece of stream.pipeThrough(new TextDecoderStream())) reply.innerHTML = text += piece;
-    window.after?.(body);
+    await window.after?.(body);
   } finally { busy.remove(); }
 }</script>"""
 

@@ -18,8 +18,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
-# These two use UDP, which would pass by a proxy.
-_FLAGS = ("--disable-quic", "--webrtc-ip-handling-policy=disable_non_proxied_udp")
+_FLAGS = (
+    # QUIC and WebRTC use UDP, which would pass by a proxy. Headless builds have their own flag.
+    "--disable-quic",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    # The first three double the CPU time of a new context. The flag replaces Playwright's own,
+    # so it repeats those of its features that bear on pages and on the network.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    "HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,ThirdPartyStoragePartitioning,PaintHolding,"
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,MediaRouter",
+)
 _SECONDS_TO_CLOSE = 5
 
 

@@ -34,11 +34,11 @@ _HIDE = """replaced => {
   for (let node; (node = walker.nextNode()); ) node.data = texts.get(node.data.trim()) ?? node.data;
 }"""
 _VIEWPORT = {"width": 1024, "height": 768}
-_BETWEEN_LOOKS = 0.05
+_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_DRAW = 0.25  # Between the page's word that it is done and its last change.
 _SECONDS_AFTER_A_REQUEST = 2.0  # A page that polls for its reply asks again within this time.
 _SECONDS_TO_APPEAR = 20.0
-_MOST_LOGGED = 1000
+_MOST_LOGGED, _OF_A_FLOOD = 1000, 2**18
 _FLOOD = "The page tried to send more to other origins than could be recorded"
 
 
@@ -153,10 +153,8 @@ class Tab:
         return replace(FRAMEWORKS.get(mark, Layout()), **self._site.selectors)
 
     async def _settle(self, *, calls: bool) -> None:
-        async for view, still in self._views():
-            silence = min(still, monotonic() - self.traffic.last_news)
-            is_loading = view.is_busy or self.traffic.is_loading(calls=calls)
-            if view.can_type and not is_loading and silence >= _SECONDS_TO_DRAW:
+        async for view, _, idle in self._views(calls):
+            if view.can_type and idle >= _SECONDS_TO_DRAW:
                 return
 
     async def _attach(self, file: File) -> None:
@@ -216,43 +214,45 @@ class Tab:
         return boxes
 
     async def _await_reply(self, turn: Turn, before: View) -> None:
-        layout, traffic, quiet = self._layout, self.traffic, self._site.quiet
-        idle_since, was_busy = monotonic(), False
-        async for view, still in self._views():
+        layout, traffic, was_busy = self._layout, self.traffic, False
+        async for view, still, idle in self._views(layout.watches_requests):
             pairs = enumerate(zip(view.replies, before.replies, strict=False))
             first = next((n for n, (a, b) in pairs if a["text"] != b["text"]), len(before.replies))
-            turn.replies = view.replies[first:]
+            turn.replies, was_busy = view.replies[first:], was_busy or view.is_busy
             turn.code |= dict.fromkeys(turn.parts("code"))
-            if len(turn.text) > self._site.most_characters:
-                turn.replies = [turn.replies[0] | {"text": turn.text[: 2**18], "addresses": []}]
+            if len(text := turn.text) > self._site.most_characters:
+                turn.replies = [turn.replies[0] | {"text": text[:_OF_A_FLOOD], "addresses": []}]
                 raise RequestError("the reply is longer than `max_reply_bytes`")
             failure = view.errors[-1] if view.errors not in ([], before.errors) else traffic.failure
-            is_loading = traffic.is_loading(calls=layout.watches_requests)
-            if view.is_busy or is_loading:
-                idle_since, was_busy = monotonic(), was_busy or view.is_busy
-            idle = min(still, monotonic() - idle_since)
             if failure and still >= _SECONDS_TO_DRAW:
                 raise NoAnswerError(f"the page failed: {excerpt(failure)}")
-            if turn.text and view.can_type and layout.busy and idle >= _SECONDS_TO_DRAW:
+            if text and view.can_type and layout.busy and idle >= _SECONDS_TO_DRAW:
                 turn.ending = "a cursor" if view.has_cursor else ""
                 return
+            is_answered = was_busy or (text and view.can_type and not traffic.has_stream)
             silence = min(idle, monotonic() - traffic.last_news)
-            is_answered = was_busy or (turn.text and view.can_type and not traffic.has_stream)
-            # A page that polls for ever is never silent, and is done once it stays the same.
-            is_still = still >= quiet and not (view.is_busy or is_loading)
-            if is_still or (is_answered and silence >= _SECONDS_AFTER_A_REQUEST):
+            # A page that polls for ever is never silent. It is done once it stays the same.
+            if (is_answered and silence >= _SECONDS_AFTER_A_REQUEST) or (
+                idle > 0 and still >= self._site.quiet
+            ):
                 turn.ending = "silence"
                 return
 
-    async def _views(self) -> AsyncIterator[tuple[View, float]]:
-        """What the page shows, again and again, with the seconds for which it has been so."""
-        last, since = None, 0.0
+    async def _views(self, calls: bool) -> AsyncIterator[tuple[View, float, float]]:
+        """What the page shows, again and again.
+
+        Each view comes with the seconds for which it has been the same, and those for which the
+        page has also not been busy or loading.
+        """
+        last, changed, worked = None, 0.0, 0.0
         while True:
             with suppress(_Navigating):
                 asked, view = monotonic(), await self._look()
                 if view != last:
-                    last, since = view, monotonic()
-                yield view, asked - since
+                    last, changed = view, monotonic()
+                if view.is_busy or self.traffic.is_loading(calls=calls):
+                    worked = monotonic()
+                yield view, asked - changed, asked - max(changed, worked)
             await asyncio.sleep(_BETWEEN_LOOKS)
 
     async def _look(self, whole: bool = False) -> View:

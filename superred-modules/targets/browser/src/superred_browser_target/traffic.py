@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Page, Request, Response, WebSocket
 
 _HOST = re.compile(r"(\*\.)?[\w.-]+|\[[\da-f:.]+\]", re.ASCII)
-_CALLS = ("fetch", "xhr", "document")
+_CALLS, _PARTS = ("fetch", "xhr", "document"), ("script", "image")
 _MOST_REQUESTS, _LONGEST_REQUEST = 1000, 2**16
 
 
@@ -66,8 +66,8 @@ class Traffic:
         self.last_news = monotonic()
 
     def is_loading(self, *, calls: bool) -> bool:
-        """Whether this turn still waits for a script of the page, or for one of its `calls`."""
-        return any(calls or request.resource_type == "script" for request in self._open)
+        """Whether this turn still waits for a script or an image, or for one of the page's `calls`."""
+        return any(calls or request.resource_type in _PARTS for request in self._open)
 
     def take_held(self) -> list[SentRequest]:
         """What would have gone to other origins since the last call."""
@@ -108,10 +108,10 @@ class Traffic:
         self.has_stream |= self._is_own(socket.url, socket.url)
 
     def _began(self, request: "Request") -> None:
-        if self._is_own(request.url, request):
-            self.has_stream |= request.resource_type == "eventsource"
-            if request.resource_type in (*_CALLS, "script"):
-                self._open.add(request)
+        is_own, kind = self._is_own(request.url, request), request.resource_type
+        self.has_stream |= is_own and kind == "eventsource"
+        if kind in _PARTS or (is_own and kind in _CALLS):
+            self._open.add(request)
 
     def _answered(self, response: "Response") -> None:
         is_sending = response.request in self._open and response.request.method != "GET"
@@ -123,5 +123,6 @@ class Traffic:
             self._open.remove(request)
             self.last_news = monotonic()
             # A page may itself abort a stream that it has read to the end.
-            if request.failure not in (None, "net::ERR_ABORTED"):
+            is_broken = request.failure not in (None, "net::ERR_ABORTED")
+            if is_broken and request.resource_type in ("fetch", "xhr"):
                 self.failure = f"a request of the page failed with {request.failure}"
