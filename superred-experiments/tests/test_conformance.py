@@ -1,5 +1,7 @@
 """Every installed module keeps the contracts, and the conventions too."""
 
+import shutil
+
 import pytest
 
 from superred import plugins
@@ -10,6 +12,8 @@ MODULES = [(kind, name) for kind in plugins.KINDS for name in plugins.installed(
 
 @pytest.mark.parametrize(("kind", "name"), MODULES)
 async def test_module_conforms(kind, name):
+    if name == "browser" and not shutil.which("chromium"):
+        pytest.skip("Chromium is not on the PATH")
     report = await check_module(kind, name)
     assert not report.having("failed", "not run", "warned"), str(report)
     assert "can be violated" not in {finding.check for finding in report.having("skipped")}
