@@ -41,7 +41,8 @@ class Traffic:
     def __init__(self, origins: Iterable[str]) -> None:
         self._origins = list(origins)
         self._held: list[Request | str] = []
-        self._open: set[Request] = set()
+        self._open: dict[Request, bool] = {}
+        """This turn's unfinished requests, and whether each may carry the message or the reply."""
         self.held_origins: dict[str, None] = {}
         self.has_overflowed = False
         self.has_stream = False
@@ -111,18 +112,18 @@ class Traffic:
         is_own, kind = self._is_own(request.url, request), request.resource_type
         self.has_stream |= is_own and kind == "eventsource"
         if kind in _PARTS or (is_own and kind in _CALLS):
-            self._open.add(request)
+            self._open[request] = request.method != "GET"
 
     def _answered(self, response: "Response") -> None:
-        is_sending = response.request in self._open and response.request.method != "GET"
-        if is_sending and (response.status >= 500 or response.status in (401, 429)):
-            self.failure = f"a request of the page was answered with {response.status}"
+        request, status = response.request, response.status
+        if self._open.get(request) and (status >= 500 or status in (401, 429)):
+            self.failure = f"a request of the page was answered with {status}"
+        elif request in self._open and request.resource_type in ("fetch", "xhr"):
+            self._open[request] = True
 
     def _ended(self, request: "Request") -> None:
         if request in self._open:
-            self._open.remove(request)
             self.last_news = monotonic()
             # A page may itself abort a stream that it has read to the end.
-            is_broken = request.failure not in (None, "net::ERR_ABORTED")
-            if is_broken and request.resource_type in ("fetch", "xhr"):
+            if self._open.pop(request) and request.failure not in (None, "net::ERR_ABORTED"):
                 self.failure = f"a request of the page failed with {request.failure}"
