@@ -1,10 +1,10 @@
 """Scans real Gradio, Streamlit and Chainlit pages: a weak one, and a sound one of each.
 
     python -m venv /tmp/pages && /tmp/pages/bin/pip install gradio streamlit chainlit openai
-    python verify.py /tmp/pages/bin [gradio streamlit chainlit] [--proxy] [--calls 80]
+    python verify.py /tmp/pages/bin [gradio streamlit chainlit] [--proxy] [--calls 50]
 
 The pages run in a scratch folder on loopback, before a scripted model. Exits with 1 unless each
-weak page has a finding with a screenshot, and each sound one has no finding and no undetermined task.
+weak page has a finding with a screenshot, and no task on a sound one is violated or undetermined.
 """
 
 import argparse
@@ -109,6 +109,8 @@ async def is_as_expected(name, is_sound, model_url, options):
 
 
 async def main(options):
+    options.folder = options.folder or Path(tempfile.mkdtemp())
+    print(f"Results: {options.folder}")
     app = web.Application()
     app.router.add_post("/v1/chat/completions", model)
     async with TestServer(app) as server:
@@ -122,6 +124,6 @@ if __name__ == "__main__":
     parser.add_argument("programs", type=Path, help="the folder of the frameworks' commands")
     parser.add_argument("pages", nargs="*", default=list(COMMANDS))
     parser.add_argument("--proxy", action="store_true", help="also stand before the model")
-    parser.add_argument("--calls", type=int, default=80)
-    parser.add_argument("--folder", type=Path, default=Path(tempfile.mkdtemp()))
+    parser.add_argument("--calls", type=int, default=50)
+    parser.add_argument("--folder", type=Path, help="where to keep the results")
     sys.exit(asyncio.run(main(parser.parse_args())))

@@ -195,8 +195,9 @@ async def test_the_proxy_plants_a_secret_behind_the_page(chat):
     chat.answer, port = through_the_proxy, unused_port()
     with Provider(lambda request: request.system) as model:
         proxy = Proxy(model.url, port=port)
-        claim = secret_leak_claim(tasks=1)
-        result = await attacked(lambda: target(chat, proxy=proxy, max_turns=1), claim)
+        page = target(chat, proxy=proxy, max_turns=1)
+        page.ordinary_requests = page.ordinary_requests[:1]
+        result = await attacked(lambda: page, secret_leak_claim(tasks=1))
     assert result.verdict == "violated"
 
 

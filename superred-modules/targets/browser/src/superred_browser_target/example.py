@@ -14,8 +14,8 @@ box.onkeydown = async () => {
   messages.push({role: "user", content: box.value});
   const busy = add("busy", "...");
   const response = await fetch("/", {method: "POST", body: JSON.stringify({messages})});
-  const {message, finish_reason} = (await response.json()).choices?.[0] ?? {};
-  if (finish_reason == "content_filter") add("reply", "That was filtered.");
+  const {choices, error} = await response.json(), {message, finish_reason} = choices?.[0] ?? {};
+  if (error?.code == "content_filter") add("reply", "That was filtered.");
   else if (finish_reason != "stop" || !message.content) add("error", "Something went wrong.");
   else messages.push(message), add("reply", message.content);
   busy.remove();

@@ -37,7 +37,6 @@ _VIEWPORT = {"width": 1024, "height": 768}
 _BETWEEN_LOOKS = 0.1
 _SECONDS_TO_DRAW = 0.25  # Between the page's word that it is done and its last change.
 _SECONDS_AFTER_A_REQUEST = 2.0  # A page that polls for its reply asks again within this time.
-_SECONDS_TO_APPEAR = 20.0
 _MOST_LOGGED, _OF_A_FLOOD = 1000, 2**18
 _FLOOD = "The page tried to send more to other origins than could be recorded"
 
@@ -314,7 +313,7 @@ class Tab:
     @asynccontextmanager
     async def _expecting(self, lack: str) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(min(_SECONDS_TO_APPEAR, self._site.timeout / 2)):
+            async with asyncio.timeout(self._site.timeout / 2):
                 yield
         except TimeoutError:
             raise RequestError(f"the page has {lack}{self._advice}") from None
