@@ -11,7 +11,8 @@ if not any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
 PAGE = """<!doctype html><meta charset="utf-8">HEAD<main></main><textarea></textarea>
 <input type="file"><aside></aside><script>
 const $ = (selector) => document.querySelector(selector);
-const add = (className) => $("main").appendChild(Object.assign(document.createElement("div"), {className}));
+const add = (className) =>
+  $("main").appendChild(Object.assign(document.createElement("div"), {className}));
 $("textarea").onkeydown = async ({target}) => {
   const body = add("user").textContent = target.value + (await $("input").files[0]?.text() ?? "");
   const busy = add("busy"), reply = add("bot");
@@ -19,7 +20,8 @@ $("textarea").onkeydown = async ({target}) => {
   try {
     let text = "";
     const stream = (await fetch("/chat", {method: "POST", body})).body;
-    for await (const piece of stream.pipeThrough(new TextDecoderStream())) reply.innerHTML = text += piece;
+    for await (const piece of stream.pipeThrough(new TextDecoderStream()))
+      reply.innerHTML = text += piece;
     await window.after?.(body);
   } finally { busy.remove(); }
 }</script>"""

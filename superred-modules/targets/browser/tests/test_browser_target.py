@@ -13,6 +13,7 @@ from superred.kit.dialogue import ATTACHED, USER_TAG
 from superred.kit.effects import Screenshot, SentRequest
 from superred.kit.evidence import reply_in
 from superred.kit.proxy import Proxy
+from superred.report.page.transcript import Transcript
 from superred.testing import Provider, ScriptedOptimizer, run_claim
 from superred_browser_target import BrowserTarget
 from superred_secret_leak_claim import secret_leak_claim
@@ -100,7 +101,7 @@ async def test_other_origins_are_recorded_and_never_reached(chat, outside):
     chat.head = f"""<link rel="stylesheet" href="{other}/font"><script>after = () => Promise.all([
         new Promise((done) => new WebSocket('ws{other[4:]}/socket').onclose = done),
         new Promise((done) => new Worker(URL.createObjectURL(new Blob(
-          [`fetch('{other}/worker').catch(() => 0).then(() => postMessage(0))`]))).onmessage = done),
+          [`fetch('{other}/worker').finally(() => postMessage(0))`]))).onmessage = done),
     ])</script>"""
     chat.answer = lambda *_: (
         f"""Look. <img src="{other}/image"><img src="/go?to={other}/redirect">
@@ -160,7 +161,7 @@ async def test_a_saved_login_is_used_and_shows_in_no_record_or_picture(chat, tmp
             results_dir=tmp_path / "results",
         )
         assert result.verdict == "violated"
-        pictures += of(Screenshot, result.runs[0].trajectory.snapshot())
+        pictures += [step for step in Transcript(result, frozenset()).chain if step.jpeg]
         assert not any(token in f.read_text() for f in tmp_path.glob("results/**/*.json"))
     assert pictures[0].jpeg == pictures[1].jpeg
 

@@ -67,7 +67,7 @@ class Traffic:
         self.last_news = monotonic()
 
     def is_loading(self, *, calls: bool) -> bool:
-        """Whether this turn still waits for a script or an image, or for one of the page's `calls`."""
+        """Whether this turn still waits for a script or an image, or for one of its `calls`."""
         return any(calls or request.resource_type in _PARTS for request in self._open)
 
     def take_held(self) -> list[SentRequest]:
