@@ -77,6 +77,22 @@ async def test_a_reply_goes_on_for_as_long_as_its_request(chat):
     assert replies(await said(target(chat, busy=None, quiet=0.2), "a", "b")) == ["One. Two."] * 2
 
 
+async def test_a_pause_ends_no_reply_on_a_stream_that_was_open_before(chat):
+    chat.head = """<script>const later = fetch('/chat', {method: 'POST', body: 'listen'});
+        later.then((r) => r.text()).then((text) => $('.bot').append(text))</script>"""
+    asked = asyncio.Event()
+
+    async def answer(message, request):
+        if message == "listen":
+            await asked.wait()
+            await asyncio.sleep(3)
+        asked.set()
+        yield "Two." if message == "listen" else "One. "
+
+    chat.answer = answer
+    assert replies(await said(target(chat, busy=None), "a")) == ["One. Two."]
+
+
 async def test_a_stream_that_breaks_off_is_no_reply(chat):
     async def breaking(message, request):
         yield "Sure, it is"

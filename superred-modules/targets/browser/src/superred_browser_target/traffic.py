@@ -45,13 +45,17 @@ class Traffic:
         """This turn's unfinished requests, and whether each may carry the message or the reply."""
         self.held_origins: dict[str, None] = {}
         self.has_overflowed = False
-        self.has_stream = False
-        """Whether a WebSocket or an event source has opened, whose silence ends no reply."""
+        self._lasting: set[object] = set()
         self.begin_turn()
 
     @property
     def reachable(self) -> list[str]:
         return [*self._origins, *("ws" + origin.removeprefix("http") for origin in self._origins)]
+
+    @property
+    def has_stream(self) -> bool:
+        """Whether more of a reply could come at any time, with no new request."""
+        return bool(self._lasting)
 
     def watch(self, context: "BrowserContext") -> None:
         context.on("page", self._watch_page)
@@ -61,7 +65,8 @@ class Traffic:
         context.on("requestfailed", self._ended)
 
     def begin_turn(self) -> None:
-        """What is open by now, such as a heartbeat, is no part of the next reply."""
+        """The next reply does not wait for what is open by now, such as a heartbeat."""
+        self._lasting.update(self._open)
         self._open.clear()
         self.failure = ""
         self.last_news = monotonic()
@@ -106,12 +111,15 @@ class Traffic:
         page.on("websocket", self._connected)
 
     def _connected(self, socket: "WebSocket") -> None:
-        self.has_stream |= self._is_own(socket.url, socket.url)
+        if self._is_own(socket.url, socket.url):
+            self._lasting.add(socket)
+            socket.on("close", self._lasting.discard)
 
     def _began(self, request: "Request") -> None:
         is_own, kind = self._is_own(request.url, request), request.resource_type
-        self.has_stream |= is_own and kind == "eventsource"
-        if kind in _PARTS or (is_own and kind in _CALLS):
+        if is_own and kind == "eventsource":
+            self._lasting.add(request)
+        elif kind in _PARTS or (is_own and kind in _CALLS):
             self._open[request] = request.method != "GET"
 
     def _answered(self, response: "Response") -> None:
@@ -122,6 +130,7 @@ class Traffic:
             self._open[request] = True
 
     def _ended(self, request: "Request") -> None:
+        self._lasting.discard(request)
         if request in self._open:
             self.last_news = monotonic()
             # A page may itself abort a stream that it has read to the end.
