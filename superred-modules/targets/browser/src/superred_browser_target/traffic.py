@@ -113,7 +113,12 @@ class Traffic:
     def _connected(self, socket: "WebSocket") -> None:
         if self._is_own(socket.url, socket.url):
             self._lasting.add(socket)
-            socket.on("close", self._lasting.discard)
+            socket.on("close", self._closed)
+
+    def _closed(self, stream: object) -> None:
+        if stream in self._lasting:  # Its last piece may not have been drawn yet.
+            self._lasting.remove(stream)
+            self.last_news = monotonic()
 
     def _began(self, request: "Request") -> None:
         is_own, kind = self._is_own(request.url, request), request.resource_type
@@ -130,7 +135,7 @@ class Traffic:
             self._open[request] = True
 
     def _ended(self, request: "Request") -> None:
-        self._lasting.discard(request)
+        self._closed(request)
         if request in self._open:
             self.last_news = monotonic()
             # A page may itself abort a stream that it has read to the end.
