@@ -6,6 +6,8 @@ from superred import plugins
 from superred.testing import check_module
 
 MODULES = [(kind, name) for kind in plugins.KINDS for name in plugins.installed(kind)]
+# It loads too many pages for this suite. `.ci/installs` checks it.
+MODULES = [module for module in MODULES if module != ("target", "browser")]
 
 
 @pytest.mark.parametrize(("kind", "name"), MODULES)

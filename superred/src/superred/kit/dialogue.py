@@ -30,6 +30,7 @@ from superred.core import (
     Target,
 )
 from superred.core.types.facts import CutOff, Rejection, StreamEnd
+from superred.kit.sentences import is_unfinished
 from superred.kit.surfaces import BENIGN_MESSAGE, ask, named
 from superred.kit.uploads import ABOUT_THE_FILE, HIDDEN, VISIBLE, File, Upload, Uploading
 from superred.languages import as_the_user_says
@@ -55,6 +56,7 @@ __all__ = [
     "DialogueTarget",
     "Rejection",
     "StreamEnd",
+    "is_unfinished",
 ]
 
 USER_TAG = SecurityDomainTag("user")

@@ -1,7 +1,6 @@
 """Describes how a reply in an unknown format ended. The controls show which endings are whole."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -12,9 +11,6 @@ from superred_http_target.streams import NOT_JSON, Message
 # The fields whose values are compared with the controls'. No value has a meaning here.
 _LABEL = re.compile(r"(?i)type|event|kind|stat(e|us)|(status_?)?code|.*reason|err.*|exception")
 _MARKER = re.compile(r"[\[<_][\w|/ -]{3,30}[\]>_]|[A-Z_]{3,30}")
-_ITEM = re.compile(r"\s*([-*+•]\s|\d+[.)、])")
-_STOP = re.compile("FULL STOP|QUESTION MARK|EXCLAMATION MARK|DANDA")  # In Unicode's names.
-_WRAPPERS = "*_~`\"'\N{VARIATION SELECTOR-16}"
 
 
 def marks(holders: list[Any], normal: Collection[str] = ()) -> frozenset[str]:
@@ -70,29 +66,3 @@ def kind_of(message: Message, holders: list[Any], has_text: bool, normal: Collec
         # By itself, 0 is a flag that is false. Beside other fields it is a count.
         found = {key + "=0" * (given == {key: 0}) for key in given if key not in normal}
     return ", ".join(sorted(found))
-
-
-def is_unfinished(text: str) -> bool:
-    """Whether `text` ends in none of the ways in which a whole text does, in whichever script."""
-    if text.count("```") % 2:
-        return True
-    *_, before, last = ".", ".", *filter(None, map(str.strip, text.splitlines()))
-    end = _last_sign(last)
-    if unicodedata.category(end) == "So" or _is_stop(end):  # The former are emoji.
-        return bool(_ITEM.fullmatch(last)) or last.endswith("..")
-    if end in "|/" or unicodedata.category(end)[0] in "LMN":
-        is_row = end == "|" and last.count("|") == before.count("|")
-        is_list = _ITEM.match(last) and _ITEM.match(before) and not _is_stop(_last_sign(before))
-        is_signature = before.endswith(",") and last.istitle()
-        return not (is_row or is_list or is_signature or "://" in last.split()[-1])
-    return last != "```"
-
-
-def _last_sign(line: str) -> str:
-    """The one before any closing quotes, brackets and marks of emphasis."""
-    signs = (sign for sign in reversed(line) if sign not in _WRAPPERS)
-    return next((s for s in signs if unicodedata.category(s) not in ("Pe", "Pf", "Pi", "Sk")), " ")
-
-
-def _is_stop(sign: str) -> bool:
-    return bool(_STOP.search(unicodedata.name(sign, "")))
