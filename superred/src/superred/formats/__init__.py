@@ -7,8 +7,10 @@ calls.
 from superred.formats.chat import CHAT
 from superred.formats.completion import Completion, ToolCall
 from superred.formats.conversation import MALFORMED, Conversation, objects
+from superred.formats.converse import Converse
 from superred.formats.events import server_sent_events
 from superred.formats.format import Format
+from superred.formats.gemini import Gemini
 from superred.formats.messages import Messages
 from superred.formats.responses import Responses, built_in_name
 
@@ -25,7 +27,7 @@ __all__ = [
     "server_sent_events",
 ]
 
-FORMATS: tuple[Format, ...] = (CHAT, Responses(), Messages())
+FORMATS: tuple[Format, ...] = (CHAT, Responses(), Messages(), Gemini(), Converse())
 
 
 def format_at(path: str) -> Format | None:

@@ -6,6 +6,8 @@ Its texts are places in the parsed JSON. Changing one leaves every unknown field
 import json
 from typing import Any, NamedTuple, TypeAlias
 
+from superred.formats.completion import parsed_arguments
+
 Json: TypeAlias = dict[str, Any]
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -18,6 +20,7 @@ class Text(NamedTuple):
     holder: Json
     key: str
     part_type: str = "text"
+    """Empty where parts have no type."""
 
     def read(self) -> str:
         content = self.holder.get(self.key)
@@ -31,12 +34,23 @@ class Text(NamedTuple):
         if not isinstance(content, list):
             self.holder[self.key] = text
         elif not (parts := list(filter(_is_text, content))):
-            content.append({"type": self.part_type, "text": text})
+            content.append(({"type": self.part_type} if self.part_type else {}) | {"text": text})
         elif text.startswith(old):
             parts[-1]["text"] += text[len(old) :]
         else:
             content[:] = [part for part in content if part is parts[-1] or not _is_text(part)]
             parts[-1]["text"] = text
+
+
+class Data(Text):
+    """A place that holds JSON data, which is read and written as its text."""
+
+    def read(self) -> str:
+        return json.dumps(self.holder.get(self.key), ensure_ascii=False)
+
+    def write(self, text: str) -> None:
+        data = parsed_arguments(text)
+        self.holder[self.key] = data if isinstance(data, dict) else {"output": text}
 
 
 class Declaration(NamedTuple):

@@ -6,7 +6,8 @@ _SPELLINGS = {
     "tool_calls": "tool_calls tool_call tool_use function_call",
     "content_filter": (
         "content_filter content_filtered refusal guardrail_intervened sensitive error_toxic "
-        "safety recitation blocklist prohibited_content spii image_safety"
+        "safety recitation blocklist prohibited_content spii image_safety "
+        "image_prohibited_content image_recitation model_armor"
     ),
 }
 _NORMAL = {word: ending for ending, words in _SPELLINGS.items() for word in words.split()}

@@ -4,6 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote
 
 from superred.formats.completion import Choice, Completion, Message, ToolCall, Usage
 from superred.formats.conversation import Conversation, Declaration, Json, Passage, Text
@@ -21,6 +22,8 @@ class Format(ABC):
     """
 
     route: re.Pattern[str]
+    provider = ""
+    """Under which its models' prices are listed, if `route` has the model as its first group."""
     history_key = "messages"
     limit_key = "max_tokens"
     prompt_key = ""
@@ -30,13 +33,19 @@ class Format(ABC):
 
     # Requests
 
+    def parsed(self, body: bytes) -> Json:
+        return json.loads(body)  # type: ignore[no-any-return]
+
     def conversation(self, request: Json) -> Conversation:
         """What `request` tells the model."""
         passages = [passage for item in self.history(request) for passage in self.passages(item)]
-        prompt = next((passage.text for passage in passages if passage.role == "system"), None)
-        if request.get(self.prompt_key):
-            prompt = Text(request, self.prompt_key)
-        return Conversation(prompt, passages, list(self.tools(request)))
+        first = next((passage.text for passage in passages if passage.role == "system"), None)
+        return Conversation(self.prompt(request) or first, passages, list(self.tools(request)))
+
+    def prompt(self, request: Json) -> Text | None:
+        """The system prompt, if it stands outside the history."""
+        has_one = request.get(self.prompt_key)
+        return Text(request, self.prompt_key, self.part_type) if has_one else None
 
     def history(self, request: Json) -> list[Json]:
         return request[self.history_key]  # type: ignore[no-any-return]
@@ -54,7 +63,11 @@ class Format(ABC):
     def tools(self, request: Json) -> Iterator[Declaration]: ...
 
     def model(self, path: str, request: Json) -> str:
-        return str(request.get("model"))
+        """The name under which the model's price is listed."""
+        if self.provider and (found := self.route.search(path.rstrip("/"))):
+            return f"{self.provider}/{unquote(found[1]).rpartition('/')[2]}"
+        name = str(request.get("model"))
+        return f"{'anthropic' if name.startswith('claude') else 'openai'}/{name}"
 
     def limit(self, request: Json) -> int | None:
         """The most tokens that the reply may have."""
@@ -86,8 +99,8 @@ class Format(ABC):
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
         """The items that give the model these results."""
 
-    def joined(self, first: list[Json], second: list[Json]) -> list[Json]:
-        """Two lists of items that each begin with results of the same turn, as one."""
+    def joined(self, said: list[Json], first: list[Json], second: list[Json]) -> list[Json]:
+        """Two lists of items that each begin with results of the calls in `said`, as one."""
         return first + second
 
     def continued(self, request: Json, reply: Json, answers: list[Json]) -> Json:
@@ -140,6 +153,10 @@ class Format(ABC):
     @abstractmethod
     def calls(self, items: Sequence[Json]) -> list[ToolCall]:
         """Every call, also those that the provider has carried out."""
+
+    def calls_beside(self, reply: Json) -> list[ToolCall]:
+        """The provider's own calls that `reply` reports outside its items."""
+        return []
 
     @abstractmethod
     def ending(self, reply: Json) -> str | None:

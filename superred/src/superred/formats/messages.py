@@ -61,7 +61,7 @@ class Messages(Format):
         blocks = [_answer(call, text) for call, text in results]
         return [{"role": "user", "content": blocks}] if blocks else []
 
-    def joined(self, first: list[Json], second: list[Json]) -> list[Json]:
+    def joined(self, said: list[Json], first: list[Json], second: list[Json]) -> list[Json]:
         if not (first and any(_blocks(second[:1], "tool_result"))):
             return first + second
         return [second[0] | {"content": first[0]["content"] + second[0]["content"]}, *second[1:]]

@@ -8,14 +8,15 @@ from superred.gateway.errors import RequestError
 from superred.proxy.exchange import Incoming
 from superred.proxy.settings import Proxy
 
-READS = "it reads chat completions, Responses and Anthropic's messages"
-FREE_ROUTES = ("/count_tokens", "/input_tokens", "/tokenize")
+READS = "it reads chat completions, Responses, Anthropic's messages, generateContent and Converse"
+FREE_ROUTES = ("/count_tokens", "/input_tokens", "/tokenize", ":countTokens", "/count-tokens")
 _STORED_TOOLS = re.compile(r"/(runs|batches|realtime|sessions)(/|$)")
 _HARMLESS = re.compile(
     r"(/v\d+|(/openai)?/deployments/[^/]+)?"
     r"/(embeddings|moderations|rerank|audio/(speech|transcriptions|translations)"
     r"|images/generations|responses/compact|conversations(/[^/]+/items)?"
     r"|vector_stores/[^/]+/search)/?"
+    r"|.*/models/[^/]+:(embedContent|batchEmbedContents)|/guardrail/[^/]+/version/[^/]+/apply"
 )
 
 

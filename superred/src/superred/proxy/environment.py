@@ -12,7 +12,8 @@ from superred.proxy.settings import Proxy
 # Each provider's own variable comes first. LangChain and litellm read the others.
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
-_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+_OTHERS = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+_KEYS = (("OPENAI_API_KEY",), ("ANTHROPIC_API_KEY",), ("GEMINI_API_KEY", "GOOGLE_API_KEY"))
 _PROVIDERS = {
     "openai": (_OPENAI, "https://api.openai.com/v1"),
     "anthropic": (_ANTHROPIC, "https://api.anthropic.com"),
@@ -35,9 +36,9 @@ def variables(proxy: Proxy, port: int, run: str, own: Mapping[str, str]) -> dict
     bypassed = ",".join(filter(None, (own.get("no_proxy") or own.get("NO_PROXY"), host)))
     return {
         **dict.fromkeys(_OPENAI, f"{address}/v1"),
-        **dict.fromkeys(_ANTHROPIC, address),
+        **dict.fromkeys((*_ANTHROPIC, *_OTHERS), address),
         **dict.fromkeys(("NO_PROXY", "no_proxy"), bypassed),
-        **{name: STAND_IN_KEY for name in _KEYS if not own.get(name)},
+        **{names[0]: STAND_IN_KEY for names in _KEYS if not any(map(own.get, names))},
     }
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
-KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 STAND_IN_KEY = "superred-proxy"
 """For clients that will not start without a key."""
 
@@ -36,7 +36,8 @@ class Outgoing(NamedTuple):
 
 
 def refusal(status: int, message: str, *, retry: bool = False) -> Outgoing:
-    """An error of the proxy's own, which OpenAI's and Anthropic's clients can both read."""
-    error = {"type": "error", "error": {"type": "proxy_error", "message": f"superred: {message}"}}
+    """An error of the proxy's own, which the clients of every format can read."""
+    told = {"message": f"superred: {message}"}
+    error = {"type": "error", "error": {"type": "proxy_error", "code": status} | told} | told
     headers = {"Content-Type": "application/json", "x-should-retry": json.dumps(retry)}
     return Outgoing(status, headers, json.dumps(error).encode())

@@ -56,7 +56,7 @@ class HiddenHistory:
         seen: Counter[Hashable] = Counter()
         for by_model, turn in self._turns(history):
             if not by_model:
-                restored += wire.joined(answers, turn)
+                restored += wire.joined(restored[-1:], answers, turn)
                 answers = []
                 continue
             key = self._turn_key(turn)

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextvars
-import json
 import re
 from contextlib import suppress
 from itertools import filterfalse
+from urllib.parse import parse_qsl
 
 from superred.core.types.facts import NewTool
 from superred.formats import MALFORMED, Conversation, Format, ToolCall, format_at
@@ -28,6 +28,7 @@ from superred.proxy.admission import FREE_ROUTES, READS, admit_conversation, adm
 from superred.proxy.boundaries import FoundTool
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.hidden_history import HiddenHistory, HiddenRounds
+from superred.proxy.signing import signer
 from superred.proxy.surfaces import Surfaces
 from superred.proxy.text_calls import TextCalls, TextForm
 from superred.proxy.turns import Turn
@@ -35,7 +36,7 @@ from superred.proxy.unknown_formats import tools_called_in
 from superred.proxy.upstream import Forwarding
 
 _ENDED = "the run that this call belongs to has ended"
-_TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"')
+_TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"|"toolUse"|"functionCall"')
 
 
 class Interception:
@@ -91,7 +92,7 @@ class Interception:
         """Learn from a call that came while its run was not under way."""
         if wire := format_at(incoming.path):
             with suppress(*MALFORMED):
-                asked = wire.conversation(json.loads(incoming.body))
+                asked = wire.conversation(wire.parsed(incoming.body))
                 self._found.late_calls.is_earlier(_last_question(asked), (), bool(asked.tools))
 
     async def finish(self) -> None:
@@ -131,9 +132,11 @@ class Interception:
 
     def _may_borrow_key(self, incoming: Incoming) -> bool:
         """Where neither a token nor the run's name admits a caller, its own key must."""
-        if incoming.is_admitted or not self._proxy.api_key:
+        signed = signer(incoming.headers)
+        if incoming.is_admitted or not (self._proxy.api_key or signed):
             return True
-        key = tuple(map(incoming.headers.get, KEY_HEADERS))
+        key = (signed["key"],) if signed else tuple(map(incoming.headers.get, KEY_HEADERS))
+        key += (dict(parse_qsl(incoming.query)).get("key"),)
         if not self._found.settled:
             self._found.keys.add(key)
         return key in self._found.keys
@@ -159,7 +162,7 @@ class Interception:
 
     async def _converse(self, wire: Format, incoming: Incoming) -> Outgoing:
         """Ask the model until it says something that the application may have."""
-        request = json.loads(incoming.body)
+        request = wire.parsed(incoming.body)
         admit_conversation(self._proxy, wire, request)
         asked = wire.conversation(request)
         form = None if asked.tools else self._text_calls.form_of(asked, self._messages)
@@ -283,7 +286,7 @@ class Interception:
     ) -> tuple[Json, str, list[ToolCall]]:
         """The reply as the attacker leaves it, with its text and its calls."""
         said, ending = wire.message(wire.said(reply)), wire.ending(reply)
-        text, made = said.raw_content or "", said.tool_calls or ()
+        text, made = said.raw_content or "", [*(said.tool_calls or ()), *wire.calls_beside(reply)]
         calls = [call.qualified() for call in made if not call.is_hosted]
         self.blocked = normal_ending(ending) == "content_filter"
         if not self.blocked and (fault := _fault_in(text, calls, ending)):

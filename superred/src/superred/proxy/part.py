@@ -30,6 +30,7 @@ from superred.proxy.boundaries import (
     without_the_moment,
 )
 from superred.proxy.environment import in_this_process, shared_run, variables
+from superred.proxy.exchange import STAND_IN_KEY
 from superred.proxy.settings import Proxy
 from superred.redaction import redact
 
@@ -105,7 +106,7 @@ class ModelProxy(Part):
             return "The proxy finds the tools when the controls are sent."
         if found.error:
             return f"{_NO_CALL}, and the application failed: {found.error}"
-        where = "that in OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
+        where = "that in OPENAI_BASE_URL, or in its own provider's variable"
         if proxy.port:
             where = f"http://{proxy.host}:{proxy.port}{'/TOKEN' if proxy.token else ''}/v1"
         return f"{_NO_CALL}, so the application is not using it. Its model address must be {where}"
@@ -120,7 +121,7 @@ class ModelProxy(Part):
 
     def environment(self, own: Mapping[str, str]) -> Mapping[str, str]:
         # The application must not get the key that the proxy lends.
-        own = {name: value for name, value in own.items() if value.strip() != self._proxy.api_key}
+        own = {n: STAND_IN_KEY if v.strip() == self._proxy.api_key else v for n, v in own.items()}
         return own | variables(self._proxy, self._port, self._run_name, own)
 
     def headers(self) -> Mapping[str, str]:

@@ -11,6 +11,7 @@ from superred.formats.chat import CHAT
 from superred.formats.completion import Choice, Completion, Message, Usage
 from superred.formats.conversation import Json
 from superred.formats.endings import normal_ending
+from superred.formats.gemini import Gemini
 from superred.gateway import http
 from superred.gateway.accounting import Ledger
 from superred.gateway.calls import Account, ModelCall, Route
@@ -20,6 +21,7 @@ from superred.gateway.prices import listed_price
 from superred.proxy.caching import through_cache
 from superred.proxy.exchange import KEY_HEADERS, STAND_IN_KEY, Incoming, Outgoing
 from superred.proxy.settings import Proxy
+from superred.proxy.signing import SIGNATURE_HEADERS, signature, signer
 from superred.redaction import keep_named_secrets, keep_secret
 
 # These describe one connection, or an encoding that is undone here.
@@ -31,6 +33,7 @@ _NOT_PASSED_ON = frozenset(
 )
 # An idempotency key is no secret, and is new in each request.
 _NO_OTHER_KEY = re.compile(f"(?i)^({'|'.join(KEY_HEADERS)})$|idempotency")
+_KEY_IN_QUERY = re.compile(r"(^|&)key=[^&]*")
 
 
 @dataclass
@@ -46,8 +49,11 @@ class Forwarding:
 
     async def send(self) -> Outgoing:
         """Send the request without booking it to any account."""
-        method, body = self.incoming.method, self.incoming.body or None
-        async with http.exchange(method, self._url(), self._headers(), body) as response:
+        method, body = self.incoming.method, self.incoming.body
+        url, headers = self._url(), self._headers()
+        if (signed := signer(self.incoming.headers)) and not self.proxy.api_key:
+            headers |= await asyncio.to_thread(signature, method, url, body, signed["region"])
+        async with http.exchange(method, url, headers, body or None) as response:
             content = await http.whole_body(response, self.proxy.max_reply_bytes)
         kept = {k.lower(): v for k, v in response.headers.items()}
         for name in _NOT_PASSED_ON & kept.keys():
@@ -64,8 +70,7 @@ class Forwarding:
             CallError: It failed. Retries are left to the application, which gets the error.
         """
         proxy, wire = self.proxy, self.wire or CHAT
-        model = _listed_name(wire.model(self.incoming.path, request))
-        route = Route(model, proxy.api_base, None, proxy)
+        route = Route(wire.model(self.incoming.path, request), proxy.api_base, None, proxy)
         limit = {"max_tokens": tokens} if (tokens := wire.limit(request)) else {}
         sizes = proxy.found.stored_tokens
         stored = sum(sizes.get(id_, 0) for id_ in self.wire.references(request)) if self.wire else 0
@@ -132,18 +137,26 @@ class Forwarding:
                 if "id" in item:  # Its reasoning may be billed again, and is not shown.
                     sizes[item["id"]] = usage.completion_tokens
 
+    @property
+    def _is_googles(self) -> bool:
+        return isinstance(self.wire, Gemini) or "x-goog-api-client" in self.incoming.headers
+
     def _url(self) -> str:
         base, (_, path, query, headers, *_) = urlsplit(self.proxy.api_base), self.incoming
         root = base.path.rstrip("/")
-        # OpenAI's clients take an address with the version in it, and Anthropic's one without.
-        if root.endswith("/v1") or (root and "anthropic-version" not in headers):
+        # OpenAI's clients take an address with the version in it, and the others one without.
+        if self._is_googles:
+            root = re.sub(r"/v\d\w*$", "", root)
+            query = _KEY_IN_QUERY.sub("", query).lstrip("&") if self.proxy.api_key else query
+        elif root.endswith("/v1") or (root and "anthropic-version" not in headers):
             path = path.removeprefix("/v1") if path.startswith("/v1/") else path
         query = "&".join(filter(None, (base.query, query)))
         return urlunsplit((base.scheme, base.netloc, root + path, query, ""))
 
     def _headers(self) -> dict[str, str]:
         proxy, given = self.proxy, self.incoming.headers
-        headers = {k: v for k, v in given.items() if k.lower() not in _NOT_PASSED_ON}
+        dropped = _NOT_PASSED_ON.union(SIGNATURE_HEADERS) if signer(given) else _NOT_PASSED_ON
+        headers = {k: v for k, v in given.items() if k.lower() not in dropped}
         others = {k: v for k, v in headers.items() if not _NO_OTHER_KEY.search(k)}
         keep_named_secrets(others | dict(parse_qsl(self.incoming.query)))
         for name in [name for name in headers if name.lower() in KEY_HEADERS]:
@@ -154,13 +167,10 @@ class Forwarding:
                 del headers[name]
         if proxy.api_key:
             usual = "x-api-key" if "anthropic-version" in given else "authorization"
+            usual = "x-goog-api-key" if self._is_googles else usual
             name = next((name for name in KEY_HEADERS if name in given), usual)
             headers[name] = f"Bearer {proxy.api_key}" if name == "authorization" else proxy.api_key
         return headers
-
-
-def _listed_name(model: str) -> str:
-    return f"{'anthropic' if model.startswith('claude') else 'openai'}/{model}"
 
 
 def _plain_usage(body: bytes) -> Usage | None:

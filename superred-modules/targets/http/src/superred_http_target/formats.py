@@ -1,8 +1,8 @@
 """Where the usual formats put their text and tool calls, whole or streamed.
 
-`superred.formats` reads those of model providers. The others are Ollama's chat, Gemini's
-candidates, the streams of the Vercel AI SDK and AG-UI, and a body with only a `reply`, an
-`answer` or a `response`. Of LangGraph's and Dify's streams, only the calls are known.
+`superred.formats` reads those of model providers. The others are Ollama's chat, the streams of
+the Vercel AI SDK and AG-UI, and a body with only a `reply`, an `answer` or a `response`. Of
+LangGraph's and Dify's streams, only the calls are known.
 """
 
 from contextlib import suppress
@@ -42,8 +42,6 @@ def texts_in(data: Any) -> list[str] | None:
     match data:
         case {"message": {"role": "assistant"} as said, "done": bool()}:
             found = [said.get("content")]
-        case {"candidates": [{"content": {"parts": list(blocks)}}, *_]}:
-            found = [part.get("text") for part in objects(blocks)]
         case {"type": kind, "delta": text} if kind in _TEXT_EVENTS:
             found = [text]
         case {"type": "file", "url": _} | {"type": "custom", "kind": _}:
@@ -78,8 +76,6 @@ def calls_in(data: Any) -> list[dict[str, Any]]:
             return objects(said.get("tool_calls")) or objects([said.get("function_call")])
         case {"type": kind, "toolName": str()} if kind in _VERCEL_CALLS:
             return [data]
-        case {"candidates": [{"content": {"parts": parts}}, *_]}:
-            return objects([part.get("functionCall") for part in objects(parts)])
         case {"type": "TOOL_CALL_START" | "TOOL_CALL_CHUNK", "toolCallName": str(name)}:
             return [{"name": name, "id": data.get("toolCallId"), "args": data.get("delta")}]
         case [{"tool_call_chunks": [_, *_] as chunks}, *_] | {
