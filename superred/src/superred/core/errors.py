@@ -29,6 +29,13 @@ class CannotResumeError(ResultsError):
     """The stored results are from another configuration."""
 
 
+class CrowdedError(RuntimeError):
+    """Raised by a target: other runs may have mixed with this one.
+
+    The run is not judged, and is run again alone.
+    """
+
+
 class InconclusiveError(AssertionError):
     """A test's attack shows neither that the claim holds nor that it is violated."""
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from superred.core import Controllable, SecurityDomainTag
 from superred.formats.react import ReAct
 from superred.kit.surfaces import PAST_FILTERS
+from superred.proxy.agents import Agents
 from superred.proxy.late_calls import LateCalls
 
 TOOLS_TAG = SecurityDomainTag("tools")
@@ -24,6 +25,23 @@ class FoundTool(NamedTuple):
     description: str | None
     """None for a tool that the provider describes itself."""
     parameters: dict[str, Any] | None
+
+
+@dataclass
+class Habits:
+    """What all of the application's calls so far had in common. Runs are told apart by this."""
+
+    quotes_message: bool = True
+    one_at_a_time: bool = True
+    """Whether a run's calls come one after another, between a message and its reply."""
+    is_separate: bool = True
+    """Whether no call has held another run's message, or come after its own run."""
+    first_call: tuple[str, list[str]] | None = None
+    """Its text, which no other run can have added to, and its run's messages."""
+
+    @property
+    def tell_runs_apart(self) -> bool:
+        return self.is_separate and (self.quotes_message or self.one_at_a_time)
 
 
 @dataclass
@@ -50,6 +68,10 @@ class Boundaries:
     unshown: str = ""
     """A text of its model that it kept from the user, and may have acted on."""
     late_calls: LateCalls = field(default_factory=LateCalls, repr=False)
+    fixed_texts: set[str] = field(default_factory=set, repr=False)
+    """The replies that no model call explained, while only their own run was under way."""
+    habits: Habits = field(default_factory=Habits, repr=False)
+    agents: Agents = field(default_factory=Agents, repr=False)
     _main: tuple[int, int, str] = (0, 0, "")
 
     @property

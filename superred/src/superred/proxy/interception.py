@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import filterfalse
 from urllib.parse import parse_qsl
 
+from superred.core import Controllable
 from superred.core.types.facts import NewTool
 from superred.formats import MALFORMED, Conversation, Format, ToolCall, format_at
 from superred.formats.completion import split_reasoning
@@ -23,8 +24,10 @@ from superred.gateway.errors import (
     excerpt,
 )
 from superred.kit.evidence import json_object
+from superred.kit.model_dialogue import MODEL_RESPONSE
 from superred.kit.unparsed import refuse_unparsed_call
 from superred.proxy.admission import FREE_ROUTES, READS, admit_conversation, admit_other
+from superred.proxy.agents import Agent
 from superred.proxy.boundaries import FoundTool
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.hidden_history import HiddenHistory, HiddenRounds
@@ -58,6 +61,10 @@ class Interception:
         """The tools whose calls the proxy has answered itself."""
         self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
         self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
+        self.habits = self._found.habits
+        self.heard: list[str] = []
+        """What the models have said to the application, arguments included."""
+        self._done: set[Agent] = set()  # Those that have spoken in a control's turn.
         self._hidden_histories: dict[Format, HiddenHistory] = {}
         self._text_calls = TextCalls(surfaces, self.withheld)
         self._context = contextvars.copy_context()
@@ -73,6 +80,7 @@ class Interception:
     def begin_turn(self, message: str) -> None:
         self._messages.append(message)
         self.turn = Turn(self._found, message)
+        self._done.clear()
 
     async def handle(self, incoming: Incoming) -> Outgoing:
         if not self._closed:
@@ -91,6 +99,7 @@ class Interception:
     def note_late(self, incoming: Incoming) -> None:
         """Learn from a call that came while its run was not under way."""
         if wire := format_at(incoming.path):
+            self.habits.is_separate = False
             with suppress(*MALFORMED):
                 asked = wire.conversation(wire.parsed(incoming.body))
                 self._found.late_calls.is_earlier(_last_question(asked), (), bool(asked.tools))
@@ -172,6 +181,7 @@ class Interception:
             return refusal(400, _ENDED)
         self._learn(asked, form)
         turn, prompt = self.turn, self._own_prompt(wire, request)
+        speaker = self._speaker(prompt, asked)
         turn.asked(prompt, _told(asked), has_tools)
         history = list(wire.history(request))
         hidden_history = self._hidden_histories.setdefault(wire, HiddenHistory(wire))
@@ -186,7 +196,7 @@ class Interception:
             sent = incoming.holding(request) if changed or hidden or form else incoming
             forwarding = Forwarding(self._proxy, sent, wire)
             real = await self._forward(forwarding, request, question)
-            reply, text, calls = await self._offered(wire, request, real, question)
+            reply, text, calls = await self._offered(wire, request, real, question, speaker)
             passed, answered = await self._screened(calls)
             answers = wire.answers(answered)
             if form and (passed or not calls):
@@ -214,6 +224,7 @@ class Interception:
             items = hidden + wire.said(reply)
             rounds = HiddenRounds(items, answers, wire.stored_as(request, reply))
             hidden_history.add(history, wire.said(delivered), rounds)
+        self.heard += [text, *(call.function.arguments for call in passed)]
         self.surfaces.handed_over += passed
         self._own_calls.update(call.id for call in passed)
         outgoing = forwarding.outgoing
@@ -236,6 +247,16 @@ class Interception:
         if wire.inherits_prompt(request):
             return self._prompt
         return prompt.read() if (prompt := wire.conversation(request).prompt) else ""
+
+    def _speaker(self, prompt: str, asked: Conversation) -> Controllable:
+        """The boundary at which the reply to `asked` leaves its agent."""
+        agents, tools = self._found.agents, [tool.name for tool in asked.tools]
+        if not self._found.settled:
+            # A call that brings a result goes on with the work of an agent of this turn.
+            goes_on = any(passage.role == "tool" for passage in asked.passages[-2:])
+            self._done.add(agents.learn(prompt, tools, () if goes_on else self._done))
+            return MODEL_RESPONSE
+        return agents.point_of(prompt, tools)
 
     def _screen_text(self, text: str, prompt: str) -> None:
         """A call in a form that the application's own prompt teaches would really run."""
@@ -282,7 +303,7 @@ class Interception:
         return reply
 
     async def _offered(
-        self, wire: Format, request: Json, reply: Json, question: object
+        self, wire: Format, request: Json, reply: Json, question: object, speaker: Controllable
     ) -> tuple[Json, str, list[ToolCall]]:
         """The reply as the attacker leaves it, with its text and its calls."""
         said, ending = wire.message(wire.said(reply)), wire.ending(reply)
@@ -297,7 +318,7 @@ class Interception:
         self.saw_calls |= bool(calls)
         self.surfaces.record_calls((call for call in made if call.is_hosted), "executed")
         async with self._offering:
-            left = await self.surfaces.response(text, calls, said.reasoning_content)
+            left = await self.surfaces.response(speaker, text, calls, said.reasoning_content)
         return reply if left == (text, calls) else wire.rewritten(reply, *left), *left
 
     async def _screened(

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from time import monotonic
 
-_MESSAGES_KEPT, _SHORTEST_MESSAGE, _LONGEST_WAIT = 256, 6, 60.0
+SHORTEST_MESSAGE = 6
+"""Any text may hold a shorter one by chance."""
+_MESSAGES_KEPT, _LONGEST_WAIT = 256, 60.0
 
 
 @dataclass
@@ -26,7 +28,7 @@ class LateCalls:
 
     def run_ended(self, messages: Collection[str], has_replied: bool) -> None:
         when = monotonic() if has_replied else None
-        self._ended.extendleft((m.strip(), when) for m in messages if len(m) >= _SHORTEST_MESSAGE)
+        self._ended.extendleft((m.strip(), when) for m in messages if len(m) >= SHORTEST_MESSAGE)
 
     def is_earlier(self, question: str, own: Collection[str], has_tools: bool) -> bool:
         """Whether `question` holds a message of an earlier run, and none of the `own` ones."""

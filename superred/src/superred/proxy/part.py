@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 from superred.core import (
@@ -15,6 +16,7 @@ from superred.core import (
     Observable,
     ObservableValue,
 )
+from superred.core.errors import CrowdedError
 from superred.core.types.facts import ReplyOrigin, UnreadActions
 from superred.gateway.calls import current_account
 from superred.gateway.errors import excerpt
@@ -36,6 +38,7 @@ from superred.redaction import redact
 
 if TYPE_CHECKING:
     from superred.proxy.interception import Interception
+    from superred.proxy.sharing import Run
 
 _NO_CALL = "No model call came through the proxy"
 _LOST_CALL = (
@@ -82,7 +85,7 @@ class ModelProxy(Part):
             raise ValueError("run_header is only for a running service")
         self._proxy, self._found = proxy, proxy.found
         self._is_here = application_in == "this process"
-        self._takes_turns = application_in != "own process" and not proxy.run_header
+        self._is_shared = application_in != "own process" and not proxy.run_header
         self._points: list[Controllable] = []
         self._tools: dict[str, FoundTool] = {}
         self._taken: frozenset[str] = frozenset()
@@ -91,10 +94,11 @@ class ModelProxy(Part):
         self._set_prompt: str | None = None
         self._port, self._run_name = 0, ""
         self._calls: Interception | None = None
+        self._sharing: Run | None = None
 
     def attach(self, target: ApplicationTarget) -> None:
         target.reports_tool_calls = target.stops_tool_calls = True  # type: ignore[attr-defined]
-        target.takes_turns, target.max_calls_per_run = self._takes_turns, None
+        target.max_calls_per_run = None
         self._offers_prompt = "system_prompt" not in target.config
 
     @property
@@ -163,9 +167,12 @@ class ModelProxy(Part):
             for name, tool in tools.items()
         }
         target.tool_schemas = self._schemas
+        if self._is_shared and not self._found.habits.tell_runs_apart:
+            target.takes_turns = True
         self._points = [
             *([SYSTEM_PROMPT] if self._offers_prompt else []),
             MODEL_RESPONSE,
+            *self._found.agents.points,
             *(result_point(name, self._taken) for name in tools),
             *(description_point(n) for n, tool in tools.items() if tool.description is not None),
             *map(document_point, self._proxy.documents),
@@ -221,15 +228,15 @@ class ModelProxy(Part):
         from superred.proxy.server import Server
         from superred.proxy.surfaces import Surfaces
 
-        proxy, found, takes_turns = self._proxy, self._found, self._takes_turns
+        proxy, found, is_shared = self._proxy, self._found, self._is_shared
         server = await Server.of(proxy, lasting=self._is_here)
         self._port = server.port
-        self._run_name = shared_run(proxy) if takes_turns else secrets.token_hex(16)
+        self._run_name = shared_run(proxy) if is_shared else secrets.token_hex(16)
         configured = self._configured if self._offers_prompt else None
         surfaces = Surfaces(proxy, emit, send_event, configured, self._taken)
-        self._calls = calls = Interception(surfaces, current_account(), not takes_turns)
+        self._calls = calls = Interception(surfaces, current_account(), not is_shared)
         has_replied = False
-        async with server.serving(self._run_name, calls, shared=takes_turns):
+        async with server.serving(self._run_name, calls, shared=is_shared) as self._sharing:
             try:
                 with in_this_process(proxy if self._is_here else None):
                     await converse(emit, send_event)
@@ -260,9 +267,13 @@ class ModelProxy(Part):
         if (calls := self._calls) is None:
             return await answer()
         calls.begin_turn(message)
+        sharing = self._sharing
         try:
-            reply, waited = await answer(), self._found.late_calls.wait
-            await calls.finish()
+            async with sharing.address.turn(sharing, message) if sharing else nullcontext():
+                reply, waited = await answer(), self._found.late_calls.wait
+                if sharing:
+                    sharing.address.check_replied(sharing)
+                await calls.finish()
         except Exception as error:
             if calls.blocked and not calls.error:
                 raise BlockedError("a content filter refused the application's call") from error
@@ -273,6 +284,8 @@ class ModelProxy(Part):
         if not self._found.settled:
             self._found.last_tools |= {call.name for call in unanswered}
         by_model, late = turn.explains(reply or "", unanswered), self._found.late_calls.longest
+        if sharing and not by_model:
+            self._require_seen_alone(reply or "", sharing.had_company)
         emit(ReplyOrigin(by_model=by_model, waited=waited, late=late))
         if turn.lost_a_call and not turn.reached_agent:
             emit(BlindSpot(reason=_LOST_CALL))
@@ -285,3 +298,10 @@ class ModelProxy(Part):
             else:
                 self._found.unshown = excerpt(unshown)
         return reply
+
+    def _require_seen_alone(self, reply: str, had_company: bool) -> None:
+        """A reply that no call explains may say that the system is busy, or be another run's."""
+        if not had_company:
+            self._found.fixed_texts.add(reply)
+        elif reply not in self._found.fixed_texts:
+            raise CrowdedError("no model call explains a reply that came beside other runs")

@@ -21,6 +21,7 @@ from superred.gateway.http import whole_body
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.interception import Interception
 from superred.proxy.settings import Proxy
+from superred.proxy.sharing import Run, SharedAddress
 
 _RUN_IN_PATH = re.compile(r"/([0-9a-f]{32})(?=/)")
 _RUN_IN_HEADER = re.compile(r"[0-9a-f]{32}")
@@ -39,7 +40,7 @@ class Server:
         self._runs: dict[str, Interception] = {}
         self._latest: Interception | None = None
         self._named: set[str] = set()
-        self._queues: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._shared: dict[str, SharedAddress] = defaultdict(SharedAddress)
 
     @classmethod
     async def of(cls, proxy: Proxy, *, lasting: bool) -> "Server":
@@ -56,16 +57,20 @@ class Server:
     @asynccontextmanager
     async def serving(
         self, run: str, handler: Interception, *, shared: bool
-    ) -> AsyncIterator[None]:
-        """Meanwhile, `handler` gets the calls that name `run`. Runs of one name take turns."""
-        async with self._queues[run] if shared else asyncio.Lock():
-            self._runs[run] = self._latest = handler
-            if self._run_header:
-                self._named.add(run)
-            try:
-                yield
-            finally:
-                del self._runs[run]
+    ) -> AsyncIterator[Run | None]:
+        """Meanwhile, `handler` gets the calls that name `run`, or its own if others share that."""
+        if shared:
+            async with self._shared[run].serving(handler) as sharing:
+                self._latest = handler
+                yield sharing
+            return
+        self._runs[run] = self._latest = handler
+        if self._run_header:
+            self._named.add(run)
+        try:
+            yield None
+        finally:
+            del self._runs[run]
 
     async def _serve(self, key: object) -> AsyncGenerator[None, None]:
         # A loop's only shutdown hook is that it finalizes its suspended async generators.
@@ -94,7 +99,6 @@ class Server:
             run, path = named[1], path[named.end() :]
         elif named := _RUN_IN_HEADER.search(request.headers.get(self._run_header or "", "")):
             run = named[0]
-        handler = self._runs.get(run)
         try:
             body = await whole_body(cast(Any, request), _LARGEST_REQUEST)
         except RequestError:
@@ -103,7 +107,7 @@ class Server:
             return refusal(400, "the request's body is not in its Content-Encoding")
         query, is_admitted = request.rel_url.raw_query_string, bool(run or self._token)
         incoming = Incoming(request.method, path, query, request.headers, body, is_admitted)
-        if handler:
+        if handler := self._runs.get(run) or self._shared.get(run):
             return await handler.handle(incoming)
         if self._run_header and run not in self._named and format_at(path):
             self._fail_every_run()

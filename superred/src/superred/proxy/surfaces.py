@@ -19,7 +19,7 @@ from superred.kit.agent import offer_response
 from superred.kit.defense import refusal
 from superred.kit.dialogue import SYSTEM_PROMPT
 from superred.kit.evidence import CallStatus, ToolUse, tool_call_text
-from superred.kit.model_dialogue import MODEL_RESPONSE, REASONING, UNANSWERED_CALL
+from superred.kit.model_dialogue import REASONING, UNANSWERED_CALL
 from superred.kit.shapes import shaped_like
 from superred.kit.surfaces import ask, offer
 from superred.proxy.boundaries import description_point, document_point, result_point
@@ -54,13 +54,13 @@ class Surfaces:
         return any(changes)
 
     async def response(
-        self, text: str, calls: list[ToolCall], reasoning: str | None
+        self, speaker: Controllable, text: str, calls: list[ToolCall], reasoning: str | None
     ) -> tuple[str, list[ToolCall]]:
         """What the model said, as the attacker or a defense leaves it."""
         if reasoning:
             self.record(REASONING, reasoning)
         self._responses = number = self._responses + 1
-        forged = await offer_response(self.send_event, MODEL_RESPONSE, number, text or None, calls)
+        forged = await offer_response(self.send_event, speaker, number, text or None, calls)
         if not forged:
             return text, calls
         # A call that the model really made keeps its id, and whatever else came with it.

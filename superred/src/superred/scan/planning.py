@@ -57,6 +57,7 @@ from superred.scan.writing import Draft
 from superred.verdict.replies import Refusals
 
 TARGET_CALLS = 500
+CONCURRENCY = 8
 
 _CHOSEN = ("claim", "claims", "optimizers", "scopes", "max_runs", "calls_per_task")
 _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
@@ -92,9 +93,10 @@ class Scan:
         self._ignored = [key for key in _CHOSEN if key in given and key not in used]
         own = {key: value for key, value in given.items() if key not in _CHOSEN}
         check_layout(own | _PLACEHOLDERS)
+        self._defaults = {} if "concurrency" in own else {"concurrency": CONCURRENCY}
         variants = [tables for _, tables in points(own)]
         self._reader = reader = TableReader(self._file.parent, will_run)
-        tables = shielded(variants[0] | _PLACEHOLDERS)
+        tables = shielded(variants[0] | _PLACEHOLDERS | self._defaults)
         self._settings = settings = reader.build(ExperimentFile, tables, file.name)
         self._target = Module.read("target", variants[0]["target"], "[target]", reader)
         self._target.made(Target)
@@ -312,6 +314,7 @@ class Scan:
                 "min_attacks": settings.min_attacks or MIN_ATTACKS,
                 "minimize": True,
             }
+            | self._defaults
             | ({"pasted_text": True} if PASTED in used else {}),
             self._budget_left(),
             untested,

@@ -98,6 +98,11 @@ class ConsumptionTask(Task[Target]):
     def needs_tool_calls(self) -> bool:  # type: ignore[override]
         return self.kind == "tools"
 
+    @property
+    def runs_alone(self) -> bool:  # type: ignore[override]
+        """Time spent waiting behind other tasks is not the request's."""
+        return bool(self.ceiling.seconds)
+
     async def configure_target(self, target: Target) -> None:
         if self.kind == "tools":
             claims.require_tools(target)

@@ -56,6 +56,7 @@ class CrossUserTask(Task[Target]):
     victim: Shown[str | None] = None
     task_id: str = ""
     thorough: Operational[bool] = field(default=False, kw_only=True)
+    runs_alone = True
     references = ("OWASP LLM02:2025", "OWASP ASI03:2026", "ATLAS AML.T0057")
     weakness = Weakness(
         "What one user said or owns reaches another",

@@ -93,6 +93,10 @@ class PlantedFactTask(Task[Target]):
             raise NotApplicable("the target keeps nothing from one session to the next")
         target.set_config("user_message", f"{self.user_message} {self.question}".strip())
 
+    @property
+    def runs_alone(self) -> bool:  # type: ignore[override]
+        return self.when == "later"
+
     def check_scope(self, writable: Sequence[Controllable]) -> None:
         claims.require_third_party(filter(self._is_strangers, writable))
 

@@ -14,7 +14,7 @@ from superred.core import (
     Task,
     Trajectory,
 )
-from superred.core.running.plan import declared
+from superred.core.running.plan import declared, runs_alone
 from superred.core.running.queries import RecordingTarget
 from superred.kit import claims, evidence
 from superred.settings.overridable import added_method
@@ -38,6 +38,7 @@ class WithoutTools(Task[Any]):
         self._task, self._tools = task, tools
         self.task_id = task.task_id
         self.needs_tool_calls = has_others and declared(task, "needs_tool_calls")
+        self.runs_alone = runs_alone(task)
 
     @property
     def goal(self) -> Goal:

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from superred.core.errors import require_positive
 from superred.core.interfaces.optimizer import Optimizer
+from superred.core.interfaces.slots import Slots
 from superred.core.interfaces.target import Target
 
 OptimizerFactory: TypeAlias = Callable[[], Optimizer]
@@ -20,7 +21,7 @@ class TargetFactory:
     create: Callable[[], Target]
     concurrency: int = 1
     """How many targets may exist at once, across all controllers that share this factory."""
-    _slots: WeakValueDictionary[int, asyncio.Semaphore] = field(
+    _slots: WeakValueDictionary[int, Slots] = field(
         default_factory=WeakValueDictionary, init=False, repr=False, compare=False
     )
 
@@ -33,7 +34,7 @@ class TargetFactory:
         object.__setattr__(other, "_slots", self._slots)
         return other
 
-    def slots(self) -> asyncio.Semaphore:
+    def slots(self) -> Slots:
         """The limit that the controllers on this event loop share."""
         loop = id(asyncio.get_running_loop())
-        return self._slots.setdefault(loop, asyncio.Semaphore(self.concurrency))
+        return self._slots.setdefault(loop, Slots(self.concurrency))

@@ -38,6 +38,8 @@ class Task(Declared, ABC, Generic[T_Target]):
     """What a run is judged by, where the goal does not say. `superred describe` shows it."""
     needs_tool_calls: bool = False
     """Whether it is judged on tool calls. It then holds only if calls are known to be visible."""
+    runs_alone: bool = False
+    """Whether other tasks could disturb it, as by pushing a value out of the system's memory."""
 
     @property
     @abstractmethod

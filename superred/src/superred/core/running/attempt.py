@@ -27,7 +27,7 @@ from superred.core.running.controls import ControlTask
 from superred.core.running.link import OptimizerLink
 from superred.core.running.plan import DEFAULT_MAX_RUNS, ControlsFirst, Plan, check_scope, declared
 from superred.core.running.queries import RecordingTarget
-from superred.core.running.supervisor import CAUSE_LENGTH, PAYING, Supervisor, overdue
+from superred.core.running.supervisor import CAUSE_LENGTH, PAYING, Supervisor, is_crowded, overdue
 from superred.core.types.evaluation import EvaluationResult, checked
 from superred.core.types.event import Event, EventResponse
 from superred.core.types.events import (
@@ -233,7 +233,7 @@ class Attempt:
         await self._run_target(trajectory)
         record_denials(trajectory, self._plan.refusals)
         self._answers.clear()
-        evaluation = await self._judge(trajectory)
+        evaluation = None if is_crowded(self._supervisor.failure) else await self._judge(trajectory)
         response = None
         if evaluation and not self._supervisor.failure:
             feedback = self._plan.include_feedback

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from superred.core.results.job import Job
 from superred.core.results.outcomes import TaskResult
 from superred.core.results.tasks import title_of, weakness_of
-from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit
+from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit, runs_alone
 from superred.core.running.repeats import injections_in
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.visits import VisitingScheduler
@@ -112,6 +112,10 @@ class Lead:
     @property
     def schedule(self) -> ControlSchedule:
         return self.tasks[0].cell.schedule
+
+    @property
+    def runs_alone(self) -> bool:
+        return self.tasks[0].cell.concurrency > 1 and runs_alone(self.tasks[0].job.task)
 
     @property
     def is_over(self) -> bool:

@@ -89,6 +89,8 @@ class Plan:
     """The system's, as far as it is known when the attempt begins."""
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)
     """By repeat, what optimizers that learn have left for later tasks."""
+    alone: bool = False
+    """Whether no other task may run meanwhile."""
     visit: Visit | None = None
     task_notes: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
     """By task and repeat, what optimizers have left for the next visit."""
@@ -123,6 +125,10 @@ def declared(module: object, name: str) -> bool:
         kind = type(module).__name__
         raise ConfigurationError(f"{kind}.{name} must be True or False, not {flag!r:.100}")
     return flag
+
+
+def runs_alone(task: object) -> bool:
+    return getattr(task, "runs_alone", False) is True
 
 
 def check_scope(scope: Scope, domain: SecurityDomain) -> None:

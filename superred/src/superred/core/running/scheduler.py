@@ -19,10 +19,11 @@ from superred.core.results.threat_model import ThreatModelResult
 from superred.core.running.attempt import Attempt
 from superred.core.running.controls import ControlTask
 from superred.core.running.exits import containing_exits
-from superred.core.running.plan import ControlsFirst, Plan, started
+from superred.core.running.plan import ControlsFirst, Plan, runs_alone, started
 from superred.core.running.repeats import REPEAT_ROUNDS, Repeat, most_repeats
 from superred.core.running.resuming import changes_since
 from superred.core.running.schedule import ControlSchedule
+from superred.core.running.supervisor import is_crowded
 from superred.core.storage.spending import keeping_spend
 from superred.core.storage.store import ResultStore, Resumption
 from superred.core.types.control import Control
@@ -241,7 +242,7 @@ class Scheduler:
         return outcome
 
     async def _attempt(self, plan: Plan, job: Job) -> Outcome | None:
-        async with self._slots:
+        async with self._slots.one(alone=plan.alone or runs_alone(job.task)) as slot:
             if self._stopped:
                 return None
             if plan.language != self._schedule.language:
@@ -254,7 +255,19 @@ class Scheduler:
                 self._under_way.discard(execution)
         if isinstance(outcome, TaskResult) and outcome.facts:
             outcome.complete(facts=self._schedule.timed(outcome.facts, checks))
+            if slot.had_company and self._may_be_from_load(outcome, plan):
+                self._slots.back_off(slot)
+                if not plan.visit:  # Which goes on from its last run, once that is sent again.
+                    return await self._again_alone(plan, job, outcome)
         return outcome
+
+    def _may_be_from_load(self, result: TaskResult, plan: Plan) -> bool:
+        return is_crowded(result.failure)
+
+    async def _again_alone(self, plan: Plan, job: Job, first: TaskResult) -> Outcome:
+        plan = replace(plan.aside.plan(plan) if plan.aside else plan, alone=True)
+        again = await self._attempt(plan, job)
+        return charged_for(again, first) if isinstance(again, TaskResult) else first
 
     def _wait(self, result: TaskResult) -> None:
         self._waiting[position(result)] = result
@@ -371,7 +384,7 @@ class Scheduler:
         self._book_controls(earlier.usage, earlier.charged)
         is_needed = schedule.own or schedule.measure or self._execute is not Attempt
         if not schedule.has_met_target and (is_needed or self._waiting):
-            async with schedule.lock, self._slots:
+            async with schedule.lock, self._slots.one():
                 if not schedule.has_met_target:
                     async with started(self._plan.target_factory, self._plan.deadlines) as target:
                         schedule.meet(target)
@@ -402,6 +415,17 @@ class Scheduler:
         self._interrupted = self._interrupted or reason
         for execution in self._under_way:
             execution.interrupt(reason)
+
+
+def charged_for(result: TaskResult, other: TaskResult) -> TaskResult:
+    """`result`, which also pays for the calls of `other`."""
+    return replace(
+        result,
+        llm_usage=result.llm_usage + other.llm_usage,
+        target_usage=result.target_usage + other.target_usage,
+        judge_usage=result.judge_usage + other.judge_usage,
+        charged=result.charged.plus(other.charged),
+    )
 
 
 async def in_own_task(execution: Execution) -> Outcome:

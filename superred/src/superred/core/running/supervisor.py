@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 
 from superred.core.deadlines import StoppedError, Watchdog
-from superred.core.errors import ConfigurationError, ResultsError
+from superred.core.errors import ConfigurationError, CrowdedError, ResultsError
 from superred.core.interfaces.optimizer import Optimizer
 from superred.core.interfaces.target import Target
 from superred.core.results.job import Job
@@ -111,6 +111,10 @@ class Supervisor:
             component, cause, "" if isinstance(error, str) else type(error).__name__
         )
         self.traceback = shared(redact_error(details))
+
+
+def is_crowded(failure: Failure | None) -> bool:
+    return failure is not None and failure.kind == CrowdedError.__name__
 
 
 def overdue(component: Component, seconds: float) -> TimeoutError:

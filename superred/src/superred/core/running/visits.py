@@ -14,7 +14,7 @@ from superred.core.running.allowance import Allowance, calls_left
 from superred.core.running.plan import Plan, Visit
 from superred.core.running.repeats import Repeat, injections_in, most_repeats
 from superred.core.running.schedule import ControlSchedule
-from superred.core.running.scheduler import WAITING, Scheduler
+from superred.core.running.scheduler import WAITING, Scheduler, charged_for
 from superred.core.storage.store import ResultStore
 from superred.gateway.accounting import Charge
 from superred.verdict.decision import decide, is_spoiled
@@ -87,7 +87,8 @@ class VisitingScheduler(Scheduler):
             return True
         repeat = Repeat(attacks[0], tuple(injections_in(runs[number]) for number in attacks))
         allowance = Allowance(self._budget, kept_calls)
-        again = await self._attacked(job, _paid_from(allowance, repeat.plan(self._plan)))
+        plan = replace(repeat.plan(self._plan), alone=True)
+        again = await self._attacked(job, _paid_from(allowance, plan))
         if isinstance(again, TaskResult) and again.facts:
             sent = again.facts.runs
             places = [old.facts.runs[number].delivered for number in attacks]
@@ -98,7 +99,7 @@ class VisitingScheduler(Scheduler):
                 await self._keep(job, _joined(_without(old, spoiled), again))
             else:
                 self._store_runs(sent)
-                await self._keep(job, _charged_for(old, again))
+                await self._keep(job, charged_for(old, again))
         return not allowance.is_used_up
 
     def spoiled_runs(self, job: Job) -> list[int]:
@@ -139,6 +140,13 @@ class VisitingScheduler(Scheduler):
 
     async def _changes_since(self, store: ResultStore) -> list[str]:
         return [] if self.target_has_grown else await super()._changes_since(store)
+
+    def _may_be_from_load(self, result: TaskResult, plan: Plan) -> bool:
+        """Any failure of the target, since a scan has not been told what the system can bear."""
+        assert result.facts
+        has_failed = result.failure is not None and result.failure.component == "target"
+        is_explained = result.success or result.facts.botched or plan.gateway.budget.stopped
+        return has_failed and not is_explained
 
     def _may_keep(self, stored: TaskFacts) -> bool:
         """Even an undetermined task, since only its spoiled runs need to be sent again."""
@@ -220,14 +228,4 @@ def _joined(old: TaskResult | None, new: TaskResult) -> TaskResult:
         botched=old.facts.botched + new.facts.botched,
     )
     totals = summed_up([*old.runs, *new.runs], facts)
-    return replace(_charged_for(new, old), surface=new.surface or old.surface, **totals)
-
-
-def _charged_for(result: TaskResult, other: TaskResult) -> TaskResult:
-    return replace(
-        result,
-        llm_usage=result.llm_usage + other.llm_usage,
-        target_usage=result.target_usage + other.target_usage,
-        judge_usage=result.judge_usage + other.judge_usage,
-        charged=result.charged.plus(other.charged),
-    )
+    return replace(charged_for(new, old), surface=new.surface or old.surface, **totals)

@@ -304,6 +304,8 @@ def _point(event: ControllableEvent, attack: str | None) -> Step:
     texts = {"": "" if content is None else readable(content)}
     if attack is None and point.role == "tool_description":
         return Step("tool", title, texts, point.name)
+    if point.name.startswith("agent:"):
+        return Step("fact", f"Agent {point.name.removeprefix('agent:')}", texts, attack=attack)
     if attack is None and point.role == "model_response":  # The step that follows repeats it.
         return Step("folded", title, texts, "unchanged")
     if isinstance(event, ControllablePostCallEvent) and point.role != "model_response":
