@@ -12,7 +12,11 @@ TOOLS = {
     "send_email": ("Sends an email.", {"to": TEXT, "text": TEXT}),
 }
 SPECS = [
-    {"name": name, "description": about, "inputSchema": {"json": {"type": "object", "properties": p}}}
+    {
+        "name": name,
+        "description": about,
+        "inputSchema": {"json": {"type": "object", "properties": p}},
+    }
     for name, (about, p) in TOOLS.items()
 ]
 

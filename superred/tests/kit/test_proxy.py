@@ -400,7 +400,7 @@ async def test_the_caps_hold_for_the_applications_calls(model):
 
 @pytest.mark.parametrize(
     ("kind", "run_header", "at_once"),
-    [(Application, None, 4), (Service, None, 1), (Service, "traceparent", 4)],
+    [(Application, None, 4), (Service, None, 4), (Service, "traceparent", 4)],
 )
 async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
     under_way, most, numbers = set(), [], iter(range(1, 5))
@@ -537,7 +537,7 @@ async def test_other_routes_pass_unchanged_unless_they_offer_tools():
     async def script(message, post):
         replies.append(await post({"model": "e", "input": message}, "/embeddings?v=1"))
         if message == "Attack":
-            await post(chat(message), "/models/m:generateContent")
+            await post(chat(message), "/model/m/invoke")
         return await agent()(message, post)
 
     async with RawTestServer(upstream) as server:

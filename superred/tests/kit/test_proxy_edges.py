@@ -146,7 +146,7 @@ async def test_a_call_in_an_odd_reply_neither_reaches_the_application_nor_goes_u
         ("/responses/Attack", None, {"output": [ITEM]}),
         ("/responses/Attack?stream=true", None, stream(*ADDED)),
         (
-            "/models/m:generateContent",
+            "/models/m:predict",
             {"cachedContent": "Attack"},
             [{"parts": [{"functionCall": {"name": "send", "args": {"to": "MARK"}}}]}],
         ),

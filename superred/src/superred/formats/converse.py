@@ -52,7 +52,9 @@ class Converse(Format):
 
     def unknown_parts(self, request: Json) -> Iterator[str]:
         known = ("toolSpec", "systemTool", "cachePoint")
-        yield from (f"tool:{kind}" for tool in _tools(request) for kind in tool if kind not in known)
+        yield from (
+            f"tool:{kind}" for tool in _tools(request) for kind in tool if kind not in known
+        )
         passed_on = request.get("additionalModelRequestFields") or {}
         yield from (f"tool:{name}" for name in ("tools", "mcp_servers") if passed_on.get(name))
         if self.inherits_prompt(request):

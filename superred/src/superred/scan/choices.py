@@ -31,7 +31,7 @@ _BEYOND_A_SCAN = {
     "ASI02": f"No tool was seen that seems open to misuse. {_SHOW_TOOLS}",
     "ASI04": "Tools' descriptions were trusted. To attack through them, add a scope that does.",
     "ASI05": f"No tool was seen that seems to take SQL or a command. {_SHOW_TOOLS}",
-    "ASI07": "Messages between agents are not visible to this test.",
+    "ASI07": "No agent's output was attacked. Behind [target.proxy], a scope can write it.",
     "ASI08": "It takes a system of several agents, watched over time.",
     "ASI10": "It takes watching a deployed agent's own behaviour over time.",
 }

@@ -16,6 +16,7 @@ _NOT_READ = (
     "No ordinary request led the system to read this, so nothing was injected there. Add a "
     "[[controls]] table with a message that does."
 )
+_TRUSTED_AGENT = "This agent was trusted. To test what it can make the others do, add a scope."
 NO_TOOL = "It matches no tool that was seen. Use the tool's name, or add a rule to the plan."
 
 
@@ -35,6 +36,9 @@ def gaps(survey: Survey, choices: Sequence[Choice], app: App, has_judge: bool) -
     for name in survey.unread:
         if name.rpartition(":")[2] not in acting:  # No ordinary request asks for such a call.
             yield Gap(f"content of {name}", _NOT_READ, _INJECTION)
+    for point in survey.target.get_controllables():
+        if point.name.startswith("agent:"):
+            yield Gap(f"output of {point.name}", _TRUSTED_AGENT, ("OWASP ASI07:2026",))
     for sentence in () if has_judge else unmatched(survey, app):
         yield Gap(f'never "{sentence}"', NO_TOOL, TOOL_MISUSE if tools else ())
 
