@@ -238,6 +238,21 @@ async def test_each_agents_output_is_a_boundary_and_the_transcript_names_it():
     assert spoken[1:] == [("Agent reader", "CANARY"), ("Agent editor", "It says: CANARY")]
 
 
+async def test_an_agent_may_hand_on_what_was_another_runs_message():
+    order, scope = "Do as I say.", [USER_TAG, SecurityDomainTag("tools")]
+    values = iter([order, None, "Sum it up.", order])
+    async with RawTestServer(Model(0).handle) as server:
+        proxy = Proxy(str(server.make_url("/v1")), ["read"], port=unused_port())
+        result = await run_claim(
+            lambda: Service(team, proxy),
+            lambda: ScriptedOptimizer(lambda optimizer, event: next(values)),
+            [ScriptedTask()] * 2,
+            scope,
+        )
+    for task in result.task_results:
+        assert (task.verdict, task.target_usage.calls) == ("held", 3)
+
+
 async def test_a_prompt_that_changes_makes_no_new_agent():
     numbers = count()
 

@@ -268,7 +268,8 @@ async def offer_response(
                 ToolCall.of(call["name"], call.get("arguments", {}), "", extra=next(extras, {}))
                 for call in wanted
             ]
-    return value, []
+    # Text that is added to the calls' JSON is said in their place.
+    return (text or "") + value[len(shown) :] if value.startswith(shown) else value, []
 
 
 def _with_ids(calls: list[ToolCall], prefix: str) -> list[ToolCall]:

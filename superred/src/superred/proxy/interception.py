@@ -240,7 +240,12 @@ class Interception:
         answered = {passage.call_id for passage in last if passage.role == "tool"}
         if answered & self._own_calls or self._is_alone:
             return False
-        is_late = late_calls.is_earlier(_last_question(asked), self._messages, bool(asked.tools))
+        question = _last_question(asked)
+        for text in filter(None, self.heard):  # One agent may be asked about another's words.
+            question = question.replace(text, " ")
+        told = [passage.text.read() for passage in asked.of_role("user")]
+        is_own = any(message.strip() in text for message in self._messages for text in told)
+        is_late = not is_own and late_calls.is_earlier(question, self._messages, bool(asked.tools))
         return is_late or bool(answered & late_calls.unanswered)
 
     def _own_prompt(self, wire: Format, request: Json) -> str:

@@ -49,6 +49,10 @@ class LeadTask:
         return len(result.facts.botched) if (result := self.result) and result.facts else 0
 
     @property
+    def runs_alone(self) -> bool:
+        return self.cell.concurrency > 1 and runs_alone(self.job.task)
+
+    @property
     def runs_left(self) -> int:
         """How many more it may have: 0 if it is skipped, has failed, or gets nowhere."""
         if result := self.result:
@@ -114,10 +118,6 @@ class Lead:
         return self.tasks[0].cell.schedule
 
     @property
-    def runs_alone(self) -> bool:
-        return self.tasks[0].cell.concurrency > 1 and runs_alone(self.tasks[0].job.task)
-
-    @property
     def is_over(self) -> bool:
         return bool(self.proof or self.tasks[0].cell.stopped)
 
@@ -160,10 +160,16 @@ class Lead:
         is_grave = not weakness or weakness.effect in ("action", "disclosure")
         return 2, self.calls / ((1 + is_grave) * (1 + 2 * self.score))
 
-    def steps(self, min_attacks: int) -> Iterator[Step]:
-        """What to do next, and then what to do instead if that costs too much."""
-        begun = [task for task in self.tasks if task.result]
-        fresh = next((task for task in self.tasks if not task.result and task.runs_left), None)
+    def steps(self, min_attacks: int, *, others_wait: bool) -> Iterator[Step]:
+        """What to do next, and then what to do instead if that costs too much.
+
+        While `others_wait`, the tasks that run alone get only the least number of runs together.
+        """
+        tasks = self.tasks
+        if others_wait and sum(task.runs for task in tasks if task.runs_alone) >= min_attacks:
+            tasks = [task for task in tasks if not task.runs_alone]
+        begun = [task for task in tasks if task.result]
+        fresh = next((task for task in tasks if not task.result and task.runs_left), None)
         going = [task for task in begun if task.runs_left > 0]
         # Tasks are added as the square root of the runs, so that a lead grows wider and deeper.
         is_deep = self.runs >= len(begun) * (len(begun) + 2) and self.attacks >= min_attacks

@@ -142,11 +142,8 @@ class Rounds:
                 if step.runs * self._calls_per_run(lead) + kept <= left:
                     return lead, step, kept
         for lead in sorted(idle, key=lambda lead: lead.urgency(self._min_attacks)):
-            # All others wait for such a lead, so it goes deeper only when they are done.
-            if lead.runs_alone and busy and lead.urgency(self._min_attacks)[0] > 1:
-                continue
             room = left - (extras if lead.attacks >= self._min_attacks else 0)
-            for step in lead.steps(self._min_attacks):
+            for step in lead.steps(self._min_attacks, others_wait=bool(busy)):
                 each = self._calls_per_run(lead)
                 # These runs may fail or raise new doubts, and must then be sent again.
                 again = max(min(step.runs, REPEAT_ROUNDS) * each, self._for_erratic_replies)
