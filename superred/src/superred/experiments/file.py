@@ -85,7 +85,7 @@ class ExperimentFile:
         budget: `max_cost`, `max_calls` and `max_total_tokens` for the whole run.
         deadlines: The seconds that each step may take.
         max_runs: The most runs for one task.
-        concurrency: How many tasks run at once, over all cells.
+        concurrency: How many tasks run at once, over all cells. In a scan, 8.
         repeats: How often each task is run from scratch.
         seed: Changes the optimizers' random choices.
         feedback: Whether optimizers learn how each run was judged.

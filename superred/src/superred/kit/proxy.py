@@ -5,6 +5,7 @@ As a part of an `ApplicationTarget`, `ModelProxy` adds to its forest:
     system
       system_prompt       sees and overrides the system prompt
       model_response      sees the model's output, and rewrites it before the application gets it
+        agent:NAME        the same for one of several agents
     tools
       NAME                each tool: sees its calls, and writes its results
     descriptions
