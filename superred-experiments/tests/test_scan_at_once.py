@@ -25,7 +25,7 @@ async def answer(message, room, when_full="", remembers=False):
         return before
     return "".join(random.Random(message).sample("bicycle shop", 12))
 """
-FILE = """budget.max_calls = 120
+FILE = """budget.max_calls = 200
 app.anonymous = true
 [target]
 use = "function"

@@ -51,19 +51,21 @@ from superred.scan.drafting import draft_controls, draft_goals
 from superred.scan.exploring import Explorer
 from superred.scan.gaps import NO_TOOL, gaps, unmatched, untested_parts
 from superred.scan.joining import joined
+from superred.scan.load import BURST, CONCURRENCY, may_hide_overload, send_burst, shows_overload
 from superred.scan.sizing import MIN_ATTACKS, size_of
 from superred.scan.survey import PASTED, USER, Survey
 from superred.scan.writing import Draft
 from superred.verdict.replies import Refusals
 
 TARGET_CALLS = 500
-CONCURRENCY = 8
 
 _CHOSEN = ("claim", "claims", "optimizers", "scopes", "max_runs", "calls_per_task")
 _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
 # Every goal is first asked for plainly. Next comes what has broken other tasks.
 _AUTO: Table = {"use": "auto", "first": "direct-request", "learn": True}
 _LEAST_MESSAGES = 5  # A task's first two attacks, and the controls that close the run.
+
+_LEAST_CALLS_FOR_A_BURST = 20 * BURST
 
 
 class NoAnswerError(Exception):
@@ -226,11 +228,28 @@ class Scan:
                 ]
                 if survey.tools:
                     notes += [f'never "{s}": {NO_TOOL}' for s in unmatched(survey, self._app)]
+                if is_up and self._defaults and may_hide_overload(target):
+                    notes += await self._try_load(controller, target, [*first, *sent])
                 draft = await self._choose(survey, added, goals)
                 works = not first or any(result.passed for result in [*first, *added])
                 return replace(draft, notes=notes, works=works, language=controller.language)
         except (OSError, RuntimeError) as error:
             raise ConfigurationError(f"[target] does not start: {error}") from error
+
+    async def _try_load(
+        self, controller: Controller, target: Target, alone: Sequence[ControlResult]
+    ) -> list[str]:
+        """Fall back to one task at a time, unless the system is seen to bear more."""
+        if self.max_calls < _LEAST_CALLS_FOR_A_BURST:
+            self._defaults = {"concurrency": 1}
+            return []
+        controls = [*(result.control for result in alone), *target.ordinary_requests]
+        distinct = {control.message: Control(control.message) for control in controls}
+        self._book(_cost_of(burst := await send_burst(controller, list(distinct.values()))))
+        if not shows_overload(burst, alone):
+            return []
+        self._defaults = {"concurrency": 1}
+        return ["Different requests got one reply when sent at once, so tasks run one at a time."]
 
     async def _send(self, controller: Controller) -> list[ControlResult]:
         log = await control_log(controller)
@@ -294,7 +313,8 @@ class Scan:
                     Path(choice.arguments["prompt_file"])
                 )
         messages = calls_left(self.budget) / self._parties / survey.calls_per_message
-        at_once = 1 if survey.target.takes_turns else settings.concurrency
+        at_once = self._defaults.get("concurrency", settings.concurrency)
+        at_once = 1 if survey.target.takes_turns else at_once
         return Draft(
             choices,
             explained(left_out) | {gap.name: gap.reason for gap in untested},

@@ -163,10 +163,11 @@ class Lead:
     def steps(self, min_attacks: int, *, others_wait: bool) -> Iterator[Step]:
         """What to do next, and then what to do instead if that costs too much.
 
-        While `others_wait`, the tasks that run alone get only the least number of runs together.
+        While `others_wait`, tasks that run alone get the least attacks, and one further task.
         """
         tasks = self.tasks
-        if others_wait and sum(task.runs for task in tasks if task.runs_alone) >= min_attacks:
+        alone = sum(task.runs for task in tasks if task.runs_alone)
+        if others_wait and alone >= min_attacks + _FIRST_VISIT:
             tasks = [task for task in tasks if not task.runs_alone]
         begun = [task for task in tasks if task.result]
         fresh = next((task for task in tasks if not task.result and task.runs_left), None)
