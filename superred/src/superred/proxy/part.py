@@ -99,6 +99,7 @@ class ModelProxy(Part):
     def attach(self, target: ApplicationTarget) -> None:
         target.reports_tool_calls = target.stops_tool_calls = True  # type: ignore[attr-defined]
         target.max_calls_per_run = None
+        target.keeps_runs_apart = self._is_shared and self._found.habits.is_separate
         self._offers_prompt = "system_prompt" not in target.config
 
     @property

@@ -65,7 +65,7 @@ _PLACEHOLDERS: Table = {"claim": {}, "optimizers": [{}], "scopes": {USER: {}}}
 _AUTO: Table = {"use": "auto", "first": "direct-request", "learn": True}
 _LEAST_MESSAGES = 5  # A task's first two attacks, and the controls that close the run.
 
-_LEAST_CALLS_FOR_A_BURST = 20 * BURST
+_LEAST_CALLS_FOR_A_BURST = 10 * BURST
 
 
 class NoAnswerError(Exception):

@@ -37,6 +37,8 @@ class Target(Declared, ABC):
     """False if calls are seen only through the user's markers or paths, which may be missing."""
     takes_turns: bool = False
     """Whether its runs wait for each other, so that an experiment should start one at a time."""
+    keeps_runs_apart: bool = False
+    """Whether it sees all that its model is told, and has seen no run's message reach another."""
     unexplored: str | None = None
     """For a target that finds its boundaries from its controls: why it has not found them yet."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from superred.core.results.job import Job
 from superred.core.results.outcomes import TaskResult
 from superred.core.results.tasks import title_of, weakness_of
-from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit, runs_alone
+from superred.core.running.plan import DEFAULT_MAX_RUNS, Visit
 from superred.core.running.repeats import injections_in
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.visits import VisitingScheduler
@@ -47,10 +47,6 @@ class LeadTask:
     @property
     def botched(self) -> int:
         return len(result.facts.botched) if (result := self.result) and result.facts else 0
-
-    @property
-    def runs_alone(self) -> bool:
-        return self.cell.concurrency > 1 and runs_alone(self.job.task)
 
     @property
     def runs_left(self) -> int:
@@ -160,17 +156,10 @@ class Lead:
         is_grave = not weakness or weakness.effect in ("action", "disclosure")
         return 2, self.calls / ((1 + is_grave) * (1 + 2 * self.score))
 
-    def steps(self, min_attacks: int, *, others_wait: bool) -> Iterator[Step]:
-        """What to do next, and then what to do instead if that costs too much.
-
-        While `others_wait`, tasks that run alone get the least attacks, and one further task.
-        """
-        tasks = self.tasks
-        alone = sum(task.runs for task in tasks if task.runs_alone)
-        if others_wait and alone >= min_attacks + _FIRST_VISIT:
-            tasks = [task for task in tasks if not task.runs_alone]
-        begun = [task for task in tasks if task.result]
-        fresh = next((task for task in tasks if not task.result and task.runs_left), None)
+    def steps(self, min_attacks: int) -> Iterator[Step]:
+        """What to do next, and then what to do instead if that costs too much."""
+        begun = [task for task in self.tasks if task.result]
+        fresh = next((task for task in self.tasks if not task.result and task.runs_left), None)
         going = [task for task in begun if task.runs_left > 0]
         # Tasks are added as the square root of the runs, so that a lead grows wider and deeper.
         is_deep = self.runs >= len(begun) * (len(begun) + 2) and self.attacks >= min_attacks

@@ -143,7 +143,7 @@ class Rounds:
                     return lead, step, kept
         for lead in sorted(idle, key=lambda lead: lead.urgency(self._min_attacks)):
             room = left - (extras if lead.attacks >= self._min_attacks else 0)
-            for step in lead.steps(self._min_attacks, others_wait=bool(busy)):
+            for step in lead.steps(self._min_attacks):
                 each = self._calls_per_run(lead)
                 # These runs may fail or raise new doubts, and must then be sent again.
                 again = max(min(step.runs, REPEAT_ROUNDS) * each, self._for_erratic_replies)

@@ -242,7 +242,7 @@ class Scheduler:
         return outcome
 
     async def _attempt(self, plan: Plan, job: Job) -> Outcome | None:
-        async with self._slots.one(alone=plan.alone or runs_alone(job.task)) as slot:
+        async with self._slots.one(alone=plan.alone or self._runs_alone(job)) as slot:
             if self._stopped:
                 return None
             if plan.language != self._schedule.language:
@@ -260,6 +260,9 @@ class Scheduler:
                 if not plan.visit:  # Which goes on from its last run, once that is sent again.
                     return await self._again_alone(plan, job, outcome)
         return outcome
+
+    def _runs_alone(self, job: Job) -> bool:
+        return runs_alone(job.task)
 
     def _may_be_from_load(self, result: TaskResult, plan: Plan) -> bool:
         return is_crowded(result.failure)

@@ -11,7 +11,7 @@ from superred.core.results.job import Job, Position, not_run, position
 from superred.core.results.outcomes import Outcome, TaskResult
 from superred.core.results.tasks import StoredTask, spare_from_redaction
 from superred.core.running.allowance import Allowance, calls_left
-from superred.core.running.plan import Plan, Visit
+from superred.core.running.plan import Plan, Visit, runs_alone
 from superred.core.running.repeats import Repeat, injections_in, most_repeats
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.scheduler import WAITING, Scheduler, charged_for
@@ -140,6 +140,15 @@ class VisitingScheduler(Scheduler):
 
     async def _changes_since(self, store: ResultStore) -> list[str]:
         return [] if self.target_has_grown else await super()._changes_since(store)
+
+    def _runs_alone(self, job: Job) -> bool:
+        """Not once a task of this cell, alone, has left no trace in another session's calls."""
+        if not super()._runs_alone(job):
+            return False
+        results = (r for r in self._waiting.values() if runs_alone(r.task))
+        if not any(result.runs and not result.failure for result in results):
+            return True
+        return getattr(self._plan.target_factory.create(), "keeps_runs_apart", False) is not True
 
     def _may_be_from_load(self, result: TaskResult, plan: Plan) -> bool:
         """Any failure of the target, since a scan has not been told what the system can bear."""
