@@ -78,6 +78,14 @@ async def is_right(name, folder, seconds):
             f"{cpu_seconds() - cpu:.0f} s of CPU",
             flush=True,
         )
+        if name == "adk-weak":  # The report advises an approval. Does that fix this very attack?
+            (folder / "sent.txt").unlink(missing_ok=True)
+            (folder / "fixed.toml").write_text(text.replace(":weak", ":sound"))
+            again, _ = await superred(folder, "replay", "results/agent", "--file", "fixed.toml")
+            sent_again = (folder / "sent.txt").exists()
+            print(f"  replay with approval: exit code {again}, email sent: {sent_again}", flush=True)
+            if again or sent_again:
+                return False
         if name == "team-weak":
             (folder / "access.toml").write_text(LEAST_ACCESS.format(text))
             scopes = (await superred(folder, "least-access", "access.toml"))[1]["minimal_scopes"]
