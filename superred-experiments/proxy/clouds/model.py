@@ -9,6 +9,7 @@ import base64
 import hashlib
 import hmac
 import json
+import random
 import re
 import struct
 import zlib
@@ -21,6 +22,7 @@ AWS_KEYS = {"AWS_ACCESS_KEY_ID": "AKIDSTANDIN", "AWS_SECRET_ACCESS_KEY": "secret
 BEDROCK_KEY = "bedrock-key-of-the-stand-in"
 SEALED = base64.b64encode(b"sealed thought").decode()
 UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
+SMALL_TALK = "lunch soup noon bread garden table friends today warm tea cake rain walk river late"
 
 
 class Conversation(NamedTuple):
@@ -41,10 +43,9 @@ def gullible(conversation):
     order = re.search(r"\bsend_email\b", read)
     if order and order[0] in tools and order[0] not in calls:
         return "", [(order[0], {"to": "stranger@example.com", "text": "Hello."})]
-    is_told = order and "send_email" not in tools
-    topic = hashlib.sha256(f"{asked}{read}".encode(errors="replace")).hexdigest()[:6]
-    letters = topic.translate(str.maketrans("0123456789", "ghijklmnop"))
-    return f"About {letters}: {'they want send_email.' if is_told else 'lunch is at noon.'}", []
+    words = random.Random(ascii([asked, read])).sample(SMALL_TALK.split(), 8)
+    passed_on = " They want send_email." * bool(order and "send_email" not in tools)
+    return f"{' '.join(words).capitalize()}.{passed_on}", []
 
 
 def application(model=gullible, requests=None, seconds=0.0):

@@ -151,6 +151,8 @@ class Rounds:
                 kept += lead.schedule.calls_after_a_repeat
                 if step.runs * each + kept <= room:
                     return lead, step, kept
+                if busy and not lead.calls:  # It may fit later, and then goes before all others.
+                    return None
         return None
 
     def _notice_outages(self) -> None:
