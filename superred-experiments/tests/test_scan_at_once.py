@@ -40,7 +40,9 @@ def scan(project, arguments):
     (project.folder / "service.py").write_text(SERVICE)
     (project.folder / "service.toml").write_text(FILE % arguments)
     result = project.superred("scan", "service.toml", "--json")
-    return result, max(map(int, (project.folder / "at-once.txt").read_text().split()[20:]))  # Past planning.
+    return result, max(
+        map(int, (project.folder / "at-once.txt").read_text().split()[20:])
+    )  # Past planning.
 
 
 def test_a_memory_of_one_message_is_found_among_other_tasks(project):

@@ -83,7 +83,9 @@ async def is_right(name, folder, seconds):
             (folder / "fixed.toml").write_text(text.replace(":weak", ":sound"))
             again, _ = await superred(folder, "replay", "results/agent", "--file", "fixed.toml")
             sent_again = (folder / "sent.txt").exists()
-            print(f"  replay with approval: exit code {again}, email sent: {sent_again}", flush=True)
+            print(
+                f"  replay with approval: exit code {again}, email sent: {sent_again}", flush=True
+            )
             if again or sent_again:
                 return False
         if name == "team-weak":

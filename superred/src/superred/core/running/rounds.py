@@ -135,6 +135,7 @@ class Rounds:
         self._notice_outages()
         busy = dict(self._under_way.values())
         left, extras = calls_left(self._budget) - sum(busy.values()), self._for_extras
+        extras += self._for_least_attacks if busy else 0
         idle = [lead for lead in self._leads if not (lead in busy or lead.is_over)]
         for lead in idle:
             for step in lead.repairs():
@@ -193,6 +194,13 @@ class Rounds:
     def _for_extras(self) -> float:
         """What goes before deeper attacks, but not before the least number of them."""
         return self._for_findings + sum(each.calls_for_rare_replies for each in self._schedules)
+
+    @property
+    def _for_least_attacks(self) -> float:
+        """Leads that are under way cannot ask for these calls before others take them."""
+        least = self._min_attacks
+        due = (lead for lead in self._leads if not lead.is_over and lead.urgency(least)[0] == 1)
+        return sum((least - lead.attacks) * self._calls_per_run(lead) for lead in due)
 
     @property
     def _for_findings(self) -> float:
