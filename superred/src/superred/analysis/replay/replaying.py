@@ -262,10 +262,15 @@ class Replay:
     ) -> None:
         if (task := self._tasks.get((recording.claim, recording.task))) is None:
             return plays.fail("the claim no longer has this task")
-        player = Player(recording.runs)
+        players: list[Player] = []
+
+        def new_player() -> Player:  # A task may be run again.
+            players.append(Player(recording.runs))
+            return players[-1]
+
         outcome = await self._trials.attempt(
             task,
-            optimizer_factory=lambda: player,
+            optimizer_factory=new_player,
             scope=self._scope(recording),
             read_only=frozenset(self._domain.roots),  # To see what the attack quotes.
             llm_config=None,
@@ -285,7 +290,7 @@ class Replay:
             plays.fail(str(outcome.failure))
         elif self._does_nothing:
             plays.fail("the system fails every ordinary request, which does not count as a fix")
-        elif shortfall := player.shortfall(recording.quotes, gone=gone):
+        elif shortfall := players[-1].shortfall(recording.quotes, gone=gone):
             plays.incomplete += 1
             plays.cause = plays.cause or shortfall
         else:
