@@ -150,8 +150,8 @@ class VisitingScheduler(Scheduler):
         """Not once a task of this cell, alone, has left no trace in another session's calls."""
         if not super()._runs_alone(job):
             return False
-        results = (r for r in self._waiting.values() if runs_alone(r.task))
-        if not any(result.runs and not result.failure for result in results):
+        earlier = (r.facts for r in self._waiting.values() if runs_alone(r.task))
+        if not any(facts and facts.runs and not facts.failure for facts in earlier):
             return True
         return getattr(self._plan.target_factory.create(), "keeps_runs_apart", False) is not True
 
