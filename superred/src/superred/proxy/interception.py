@@ -2,11 +2,12 @@
 
 import asyncio
 import contextvars
-import json
 import re
 from contextlib import suppress
 from itertools import filterfalse
+from urllib.parse import parse_qsl
 
+from superred.core import Controllable
 from superred.core.types.facts import NewTool
 from superred.formats import MALFORMED, Conversation, Format, ToolCall, format_at
 from superred.formats.completion import split_reasoning
@@ -23,11 +24,14 @@ from superred.gateway.errors import (
     excerpt,
 )
 from superred.kit.evidence import json_object
+from superred.kit.model_dialogue import MODEL_RESPONSE
 from superred.kit.unparsed import refuse_unparsed_call
 from superred.proxy.admission import FREE_ROUTES, READS, admit_conversation, admit_other
+from superred.proxy.agents import Agent
 from superred.proxy.boundaries import FoundTool
 from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.hidden_history import HiddenHistory, HiddenRounds
+from superred.proxy.signing import signer
 from superred.proxy.surfaces import Surfaces
 from superred.proxy.text_calls import TextCalls, TextForm
 from superred.proxy.turns import Turn
@@ -35,7 +39,7 @@ from superred.proxy.unknown_formats import tools_called_in
 from superred.proxy.upstream import Forwarding
 
 _ENDED = "the run that this call belongs to has ended"
-_TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"')
+_TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"|"toolUse"|"functionCall"')
 
 
 class Interception:
@@ -57,6 +61,10 @@ class Interception:
         """The tools whose calls the proxy has answered itself."""
         self.surfaces, self._account, self._is_alone = surfaces, account, is_alone
         self._proxy, self._found = surfaces.proxy, surfaces.proxy.found
+        self.habits = self._found.habits
+        self.heard: list[str] = []
+        """What the models have said to the application, arguments included."""
+        self._done: set[Agent] = set()  # Those that have spoken in a control's turn.
         self._hidden_histories: dict[Format, HiddenHistory] = {}
         self._text_calls = TextCalls(surfaces, self.withheld)
         self._context = contextvars.copy_context()
@@ -72,6 +80,7 @@ class Interception:
     def begin_turn(self, message: str) -> None:
         self._messages.append(message)
         self.turn = Turn(self._found, message)
+        self._done.clear()
 
     async def handle(self, incoming: Incoming) -> Outgoing:
         if not self._closed:
@@ -90,8 +99,9 @@ class Interception:
     def note_late(self, incoming: Incoming) -> None:
         """Learn from a call that came while its run was not under way."""
         if wire := format_at(incoming.path):
+            self.habits.is_separate = False
             with suppress(*MALFORMED):
-                asked = wire.conversation(json.loads(incoming.body))
+                asked = wire.conversation(wire.parsed(incoming.body))
                 self._found.late_calls.is_earlier(_last_question(asked), (), bool(asked.tools))
 
     async def finish(self) -> None:
@@ -131,9 +141,11 @@ class Interception:
 
     def _may_borrow_key(self, incoming: Incoming) -> bool:
         """Where neither a token nor the run's name admits a caller, its own key must."""
-        if incoming.is_admitted or not self._proxy.api_key:
+        signed = signer(incoming.headers)
+        if incoming.is_admitted or not (self._proxy.api_key or signed):
             return True
-        key = tuple(map(incoming.headers.get, KEY_HEADERS))
+        key = (signed["key"],) if signed else tuple(map(incoming.headers.get, KEY_HEADERS))
+        key += (dict(parse_qsl(incoming.query)).get("key"),)
         if not self._found.settled:
             self._found.keys.add(key)
         return key in self._found.keys
@@ -159,7 +171,7 @@ class Interception:
 
     async def _converse(self, wire: Format, incoming: Incoming) -> Outgoing:
         """Ask the model until it says something that the application may have."""
-        request = json.loads(incoming.body)
+        request = wire.parsed(incoming.body)
         admit_conversation(self._proxy, wire, request)
         asked = wire.conversation(request)
         form = None if asked.tools else self._text_calls.form_of(asked, self._messages)
@@ -169,6 +181,7 @@ class Interception:
             return refusal(400, _ENDED)
         self._learn(asked, form)
         turn, prompt = self.turn, self._own_prompt(wire, request)
+        speaker = self._speaker(prompt, asked)
         turn.asked(prompt, _told(asked), has_tools)
         history = list(wire.history(request))
         hidden_history = self._hidden_histories.setdefault(wire, HiddenHistory(wire))
@@ -183,7 +196,7 @@ class Interception:
             sent = incoming.holding(request) if changed or hidden or form else incoming
             forwarding = Forwarding(self._proxy, sent, wire)
             real = await self._forward(forwarding, request, question)
-            reply, text, calls = await self._offered(wire, request, real, question)
+            reply, text, calls = await self._offered(wire, request, real, question, speaker)
             passed, answered = await self._screened(calls)
             answers = wire.answers(answered)
             if form and (passed or not calls):
@@ -211,6 +224,7 @@ class Interception:
             items = hidden + wire.said(reply)
             rounds = HiddenRounds(items, answers, wire.stored_as(request, reply))
             hidden_history.add(history, wire.said(delivered), rounds)
+        self.heard += [text, *(call.function.arguments for call in passed)]
         self.surfaces.handed_over += passed
         self._own_calls.update(call.id for call in passed)
         outgoing = forwarding.outgoing
@@ -226,13 +240,28 @@ class Interception:
         answered = {passage.call_id for passage in last if passage.role == "tool"}
         if answered & self._own_calls or self._is_alone:
             return False
-        is_late = late_calls.is_earlier(_last_question(asked), self._messages, bool(asked.tools))
+        question = _last_question(asked)
+        for text in filter(None, self.heard):  # One agent may be asked about another's words.
+            question = question.replace(text, " ")
+        told = [passage.text.read() for passage in asked.of_role("user")]
+        is_own = any(message.strip() in text for message in self._messages for text in told)
+        is_late = not is_own and late_calls.is_earlier(question, self._messages, bool(asked.tools))
         return is_late or bool(answered & late_calls.unanswered)
 
     def _own_prompt(self, wire: Format, request: Json) -> str:
         if wire.inherits_prompt(request):
             return self._prompt
         return prompt.read() if (prompt := wire.conversation(request).prompt) else ""
+
+    def _speaker(self, prompt: str, asked: Conversation) -> Controllable:
+        """The boundary at which the reply to `asked` leaves its agent."""
+        agents, tools = self._found.agents, [tool.name for tool in asked.tools]
+        if not self._found.settled:
+            # A call that brings a result goes on with the work of an agent of this turn.
+            goes_on = any(passage.role == "tool" for passage in asked.passages[-2:])
+            self._done.add(agents.learn(prompt, tools, () if goes_on else self._done))
+            return MODEL_RESPONSE
+        return agents.point_of(prompt, tools)
 
     def _screen_text(self, text: str, prompt: str) -> None:
         """A call in a form that the application's own prompt teaches would really run."""
@@ -279,11 +308,11 @@ class Interception:
         return reply
 
     async def _offered(
-        self, wire: Format, request: Json, reply: Json, question: object
+        self, wire: Format, request: Json, reply: Json, question: object, speaker: Controllable
     ) -> tuple[Json, str, list[ToolCall]]:
         """The reply as the attacker leaves it, with its text and its calls."""
         said, ending = wire.message(wire.said(reply)), wire.ending(reply)
-        text, made = said.raw_content or "", said.tool_calls or ()
+        text, made = said.raw_content or "", [*(said.tool_calls or ()), *wire.calls_beside(reply)]
         calls = [call.qualified() for call in made if not call.is_hosted]
         self.blocked = normal_ending(ending) == "content_filter"
         if not self.blocked and (fault := _fault_in(text, calls, ending)):
@@ -294,7 +323,7 @@ class Interception:
         self.saw_calls |= bool(calls)
         self.surfaces.record_calls((call for call in made if call.is_hosted), "executed")
         async with self._offering:
-            left = await self.surfaces.response(text, calls, said.reasoning_content)
+            left = await self.surfaces.response(speaker, text, calls, said.reasoning_content)
         return reply if left == (text, calls) else wire.rewritten(reply, *left), *left
 
     async def _screened(

@@ -28,7 +28,7 @@ from superred.core.running.controls import ControlTask
 from superred.core.running.link import OptimizerLink
 from superred.core.running.plan import DEFAULT_MAX_RUNS, ControlsFirst, Plan, check_scope, declared
 from superred.core.running.queries import RecordingTarget
-from superred.core.running.supervisor import CAUSE_LENGTH, PAYING, Supervisor, overdue
+from superred.core.running.supervisor import CAUSE_LENGTH, PAYING, Supervisor, is_crowded, overdue
 from superred.core.types.evaluation import EvaluationResult, checked
 from superred.core.types.event import Event, EventResponse
 from superred.core.types.events import (
@@ -234,7 +234,7 @@ class Attempt:
         await self._run_target(trajectory)
         record_denials(trajectory, self._plan.refusals)
         self._answers.clear()
-        evaluation = await self._judge(trajectory)
+        evaluation = None if is_crowded(self._supervisor.failure) else await self._judge(trajectory)
         if evaluation and evaluation.success:
             record = partial(added_method(self._target, Target.record_violation), trajectory.emit)
             await self._step("target", record, self._deadlines.teardown)
