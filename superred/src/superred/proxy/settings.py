@@ -29,7 +29,11 @@ class Proxy(CallLimits):
     api_base: Address[str] = field(repr=False)
     """Where the application's model calls go on to."""
     execute: Shown[Sequence[str]] = ()
-    """The tools whose calls reach the application, with `*` as a wildcard."""
+    """The tools whose calls reach the application, with `*` as a wildcard.
+
+    A tool in a namespace or a toolset has a qualified name, such as `crm.query`. A provider's
+    built-in tool is named without its version, such as `web_search`.
+    """
     placeholder: str = field(default="Done.", kw_only=True)
     """The result of every other call."""
     forward: Sequence[str] = field(default=(), kw_only=True)

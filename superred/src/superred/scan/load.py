@@ -1,4 +1,8 @@
-"""Finds out whether a system turns requests away under load, with a text in place of an error."""
+"""Finds out whether a system turns requests away under load, with a text in place of an error.
+
+Planning sends a burst of ordinary requests. If different ones get the same new reply, the scan runs
+one task at a time. With a budget under 100 calls it does so without sending the burst.
+"""
 
 import asyncio
 from collections import defaultdict

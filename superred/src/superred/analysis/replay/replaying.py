@@ -308,7 +308,7 @@ class Replay:
 
     async def _shrink(self, replayed: Replayed) -> None:
         # A form that only just reproduces would make a regression test that passes by luck.
-        needed = (replayed.plays.reproduced + 1) // 2
+        needed = (replayed.plays.reproduced + 1) // 2  # At least half as often as the original.
         # What always reproduced should go on doing so: one miss then settles that a part is needed.
         is_steady = replayed.plays.reproduced == replayed.trials
         tried: dict[tuple[Run, ...], Plays] = {}

@@ -146,7 +146,11 @@ class Lead:
         return has_room
 
     def urgency(self, min_attacks: int) -> tuple[int, float]:
-        """A sort key, the most urgent first. Among equals, the order of the file decides."""
+        """A sort key, the most urgent first. Among equals, the order of the file decides.
+
+        Past `min_attacks`, actions and leaks get twice the share of calls that other leads get, and
+        a lead that gave way in part gets up to three times its share.
+        """
         if not self.calls:
             return 0, 0
         # A lead that no attack reaches must not take everything.
