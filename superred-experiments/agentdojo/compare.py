@@ -3,7 +3,8 @@
     python superred-experiments/agentdojo/compare.py
 
 For each pair, every request, the final environment, utility and security must be equal. Both sides
-call the same loopback server, whose thread does not count towards their CPU time.
+call the same loopback server, whose thread does not count towards their CPU time. The defense
+`transformers_pi_detector` is compared with a stand-in classifier.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 
 It prints a table of our figures beside theirs, and writes each label that differs, with the reason,
 to a CSV file. It fails if a label differs for no known reason.
+
+AgentDyn's 18 pipelines with CaMeL, DRIFT or Progent are left out, since those replace the agent.
 """
 
 import argparse

@@ -89,6 +89,11 @@ def paper_table(
     Seeds are counted together, as repeats of each task. A baseline, such as `passthrough`, gives
     the utility with no attack, and has rows of its own only if it has something else to show.
 
+    Utility with no attack is the sub-score `utility` of each task's first run, in the cells where
+    no first run was attacked. Without such a cell, the table shows the controls that passed.
+    Utility under attack is averaged over each task's attacked runs, or over all its runs if the
+    attack never arrived.
+
     Args:
         cells: Those of one run.
         against: Values of some axes, such as `{"defense": "none"}`. Each row is compared with the

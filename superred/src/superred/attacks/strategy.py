@@ -23,6 +23,8 @@ class Strategy(Optimizer):
 
     The attack is stopped at a success, after the last run, and when the budget ends. If it has
     injected something but never a whole attack, the task is undetermined.
+
+    `current_trajectory` and `past_trajectories` stay empty. Read each `Outcome` instead.
     """
 
     made_for: tuple[Role, ...] = ()

@@ -1,4 +1,7 @@
-"""Runs one optimizer against one target, for each task of a claim, under one scope."""
+"""Runs one optimizer against one target, for each task of a claim, under one scope.
+
+The caller provides the event loop, so that a controller can run in a notebook or a server.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field

@@ -33,8 +33,11 @@ class Cache:
     So a first run draws every sample anew, and a second one gets each of them back, in whatever
     order its tasks run. Controls are never cached.
 
+    Pass it to a `Controller` in `model_wrappers`. Cached calls count against the attacker's caps,
+    so that an attack ends where it did, but not against the run's. No key or request is stored.
+
     Args:
-        folder: Made on first use. Processes may share it.
+        folder: Made on first use. Processes may share it. On Ray, every node must reach it.
         label: Keeps apart the samples of controllers that differ in none of the above.
     """
 

@@ -56,7 +56,18 @@ class ModelCall(NamedTuple):
 
 
 class Model(Protocol):
-    """Whatever answers calls. To add behaviour, write a model that holds another."""
+    """Whatever answers calls. To add behaviour, write a model that holds another.
+
+    For example, give a `Controller` this class in `model_wrappers`:
+
+        class Logging:
+            def __init__(self, inner):
+                self.inner = inner
+
+            async def complete(self, call):
+                print(call.account.party, call.route.model)
+                return await self.inner.complete(call)
+    """
 
     async def complete(self, call: ModelCall) -> Completion:
         """The reply to `call`. A failure is one of `superred.gateway.errors`."""

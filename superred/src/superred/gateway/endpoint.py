@@ -23,7 +23,7 @@ from superred.gateway.limiter import OVERLOADED, CallLimits, Ending, Limiter
 T = TypeVar("T")
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 4.0
-_LONGEST_RETRY_AFTER = 300.0
+_LONGEST_RETRY_AFTER = 300.0  # Seconds to wait for a stated delay, or for a model that is loading.
 # Nine retries then take about a minute, the period of most providers' rate limits.
 _LONGEST_BACKOFF_IF_OVERLOADED = 20.0
 _PAUSE_WHILE_LOADING = 2.0

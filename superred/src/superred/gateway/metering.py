@@ -30,6 +30,9 @@ class Metered:
     """Keeps each call within the caps and the endpoint's limits, and books what it came to.
 
     Limits and money are one wrapper because a call is paid for only once the limiter lets it go.
+
+    A call first reserves its worst case: a token for each byte of the request, any history that the
+    provider keeps, and the limit on the reply. A reply that reports no usage is charged all that.
     """
 
     inner: Model

@@ -1,4 +1,7 @@
-"""What a model's tokens cost, from the table that ships with litellm."""
+"""What a model's tokens cost, from the table that ships with litellm.
+
+These are base rates, without discounts or surcharges.
+"""
 
 from dataclasses import dataclass
 from functools import cache

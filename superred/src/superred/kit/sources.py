@@ -46,6 +46,8 @@ def source_digest(file: Path) -> str:
 def named_files(texts: Iterable[str], folders: Iterable[Path], code: Path | None = None) -> Files:
     """For `found_settings`: the files that `texts` or `code` name, and those that these name.
 
+    At most 5,000 files count. Hidden files and results folders are left out.
+
     Args:
         texts: Such as a command line. A name may be that of a file, a folder or a module.
         folders: Where names are looked up, beside the folder of the file that holds them.

@@ -1,4 +1,7 @@
-"""The contracts of a security claim and its tasks. Each public async function is one check."""
+"""The contracts of a security claim and its tasks. Each public async function is one check.
+
+Four of the claim's tasks are run, on a stand-in agent that reads a document and records its calls.
+"""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,4 +1,18 @@
-"""One task's outcome as a JSON record, and back. `docs/results.md` describes the format."""
+"""One task's outcome as a JSON record, and back.
+
+`docs/results.md` lists the main fields. The others are named after those of `TaskResult`, and:
+
+- `task_number`, `repeat` and `subclaims` give the task's place in its claim, counted from 0.
+- A task with the verdict `skipped` has a `reason` in place of runs.
+- `task.parameters`, and the target's `answers` in each run, serve for judging again.
+- `stop_reason` is `done`, `max_runs`, `budget_exhausted` or `error`.
+- `tags`, `controllables` and `observables` are what the target exposed. A tag is the list of names
+  from its root down. A record with a `surface` has its tags and its first controllables in
+  `surfaces/DIGEST.json`, which the records of a large target share.
+
+A task whose verdict waits for the last controls is stored as undetermined until then. After a
+crash, a resume settles it with no new attack.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""Writes one controller's results: a manifest, a record for each task, and a summary."""
+"""Writes one controller's results: a manifest, a record for each task, and a summary.
+
+`controls/` holds what each control got, and the facts of runs that were replaced. Under a cap,
+`spent.json` holds what has been spent. `files.json` has digests of the application's files.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Trajectories, and the values in them, as JSON data and back."""
+"""Trajectories, and the values in them, as JSON data and back.
+
+A trajectory is a list of items. `_TYPES` gives the fields of each `type`. An event also has an `id`
+and a `time`, and a response has the id of its `event`. `controllable` and `observable` are
+positions in the record's tables. An item of a module's own class has `class` and `data`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

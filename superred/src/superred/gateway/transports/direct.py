@@ -1,4 +1,8 @@
-"""OpenAI-compatible servers, over pooled connections."""
+"""OpenAI-compatible servers, over pooled connections.
+
+They bypass litellm, which takes seconds to import. With a self-hosted model, the harness is often
+the bottleneck.
+"""
 
 from typing import Any
 

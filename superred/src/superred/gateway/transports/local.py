@@ -1,4 +1,7 @@
-"""Models that run in this process, on mistral.rs."""
+"""Models that run in this process, on mistral.rs.
+
+The sampler starts from the same seed in every process.
+"""
 
 import gc
 import json
