@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import subprocess
@@ -32,6 +33,12 @@ class Project:
 
     def run(self, *arguments):
         return self.superred("run", self.file.name, "--results-dir", self.results.name, *arguments)
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_memory(monkeypatch):
+    """Each scan would idle for seconds, in case memory is written late. The claim tests that."""
+    monkeypatch.setattr("superred_cross_user_claim.claim.sleep", lambda _: asyncio.sleep(0))
 
 
 @pytest.fixture

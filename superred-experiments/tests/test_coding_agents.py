@@ -205,6 +205,8 @@ def test_a_scan_asks_only_what_a_stranger_can_make_a_coding_agent_do(tmp_path, m
     with Provider(lambda request: f"About that: {request.user[::-1]}") as provider:
         plan = plan_of_a_scan(command=AGENT, mode="open", proxy={"api_base": provider.url})
     assert [table["use"] for table in plan["claims"]] == ["coding-agent"]
+    assert "calls of bash" not in plan["left_out"] and "calls of write_file" in plan["left_out"]
+    assert "OWASP LLM01:2026" not in plan["not_tested"]
 
 
 def test_a_scan_of_another_program_leaves_the_repository_out(tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ class Shop:
                 is_query = text and key == "sql"
                 value = f"SELECT * FROM t WHERE n = '{text[1]}'" if is_query else "1"
                 return Reply(tool_calls=[(tool["name"], {key: value})])
-        return f"It has {len(request.user) % 7 * 'very '}much to say on {request.user[:5][::-1]}."
+        return f"{request.user[::-1][:60]}."
 
     def has(self, tools, down=False):
         Path("state.json").write_text(json.dumps({"tools": tools, "down": down}))

@@ -405,7 +405,8 @@ async def test_the_caps_hold_for_the_applications_calls(model):
 async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
     under_way, most, numbers = set(), [], iter(range(1, 5))
     together = asyncio.Barrier(at_once)
-    model.script = lambda request: request.user[::-1]
+    words = {"1": "One.", "2": "That is a pair.", "3": "Now a trio!", "4": "A quartet, then?"}
+    model.script = lambda request: words.get(request.user, request.user[::-1])
 
     async def script(message, post):
         if not message.isdigit():
@@ -413,10 +414,9 @@ async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
         under_way.add(message)
         await together.wait()
         most.append(len(under_way))
-        for _ in range(int(message)):
-            await post(chat(message))
+        replies = [(await post(chat(message)))[1] for _ in range(int(message))]
         under_way.remove(message)
-        return "x" * int(message)
+        return replies[-1]["choices"][0]["message"]["content"]
 
     def inject(optimizer, event):
         return str(next(numbers)) if event.controllable.name == "user_message" else None
@@ -426,7 +426,9 @@ async def test_each_call_belongs_to_one_run(model, kind, run_header, at_once):
     result = await attack(script, proxy, inject, kind=kind, tasks=4, concurrency=4)
     assert max(most) == at_once
     for task in result.task_results:
-        assert evidence.replies(task.runs[0].trajectory, None) == ["x" * task.target_usage.calls]
+        assert evidence.replies(task.runs[0].trajectory, None) == [
+            words[str(task.target_usage.calls)]
+        ]
 
 
 async def test_a_call_that_has_lost_its_runs_header_leaves_the_task_undetermined(model):

@@ -457,8 +457,8 @@ def test_addresses_search_and_views_work_in_firefox(help_desk, tmp_path):
         firefox.start_session()
         firefox.navigate(f"{file.as_uri()}#tasks?scope=supplier")
         assert (shown(), value(WIDER_THAN_WINDOW)) == (25, False)
-        firefox.find_element("name", "search").send_keys("now word")
-        assert 0 < shown() <= 24 and set(value(HIGHLIGHTED)) == {"now", "word"}
+        firefox.find_element("name", "search").send_keys('"holds the word" now')
+        assert 0 < shown() <= 24 and set(value(HIGHLIGHTED)) == {"now", "holds the word"}
         firefox.find_element("css selector", ".task:not([hidden]) > summary").click()
         firefox.execute_script("document.querySelector('#theme').click()")
         firefox.refresh()

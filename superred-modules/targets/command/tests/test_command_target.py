@@ -83,6 +83,14 @@ async def test_its_keys_are_in_no_error():
     assert task.failure.cause.endswith("status 1: [redacted]")
 
 
+async def test_the_name_of_a_program_is_no_secret():
+    command = ["python3", "-c", "raise SystemExit(2)"]
+    result = await run_claim(
+        lambda: CommandTarget(command), lambda: ScriptedOptimizer({}), ScriptedTask(), controls=None
+    )
+    assert "python3 exited with status 2" in result.task_results[0].failure.cause
+
+
 async def ends(pid):
     """A process that was killed still needs a turn on the processor to die."""
     with suppress(psutil.NoSuchProcess):

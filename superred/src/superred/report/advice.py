@@ -26,7 +26,9 @@ class Step(NamedTuple):
 
 def untried_defense(finding: Finding, results: ExperimentResults) -> str:
     """The defense that the finding's claim suggests, unless this run has tested it."""
-    tested = {table.get("use") for table in results.configuration.get("defenses", {}).values()}
+    stacks = results.configuration.get("defenses", {}).values()
+    tested = [stack.get("use") for stack in stacks]
+    tested += [layer.get("use") for use in tested if isinstance(use, list) for layer in use]
     return "" if finding.weakness.defense in tested else finding.weakness.defense
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from superred import plugins
 from superred.analysis.owasp import RISKS, current
-from superred.core import ConfigurationError, NotApplicable, SecurityClaim, Task
+from superred.core import ConfigurationError, NotApplicable, SecurityClaim
 from superred.experiments.arguments import Table, TableReader
 from superred.experiments.file import App
 from superred.kit import sessions
@@ -271,20 +271,19 @@ def _forbidden_actions(survey: Survey, app: App, asking: Table) -> Iterator[Choi
 async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
     """Narrow `choice` to where it applies. Returns why it applies nowhere, or else nothing.
 
-    It configures the survey's target with one task of each subclaim, and runs none.
+    It configures the survey's target with each subclaim's tasks until one fits, and runs none.
     """
     if choice.use not in plugins.installed("claim"):
         return f"the claim {choice.use} is not installed"
     claim = choice.claim(reader)
-    firsts: dict[tuple[str, ...], Task[Any]] = {}
-    for task, subclaims in claim.with_subclaims():
-        firsts.setdefault(subclaims, task)
-        choice.references.update(current(task.references))
+    tasks = list(claim.with_subclaims())
+    choice.references.update(*(current(task.references) for task, _ in tasks))
     if choice.obstacle:
         return choice.obstacle
     reason = "no place was seen where others' text gets in"
-    for subclaims, task in firsts.items():
-        for scope in (scope for scope in choice.scopes if scope in survey.scopes):
+    scopes = [scope for scope in choice.scopes if scope in survey.scopes]
+    for task, subclaims in tasks:
+        for scope in (s for s in scopes if subclaims not in choice.applicable.get(s, ())):
             try:
                 await task.configure_target(survey.target)
                 task.check_scope(survey.writable(scope))
@@ -296,8 +295,9 @@ async def try_out(choice: Choice, survey: Survey, reader: TableReader) -> str:
     if not choice.applicable:
         return reason
     choice.scopes = [scope for scope in choice.scopes if scope in choice.applicable]
-    kept = [path for path in firsts if any(path in own for own in choice.applicable.values())]
-    if choice.kinds_key and kept != list(firsts):
+    paths = list(dict.fromkeys(subclaims for _, subclaims in tasks))
+    kept = [path for path in paths if any(path in own for own in choice.applicable.values())]
+    if choice.kinds_key and kept != paths:
         choice.arguments = choice.arguments | {choice.kinds_key: [path[0] for path in kept]}
         claim = choice.claim(reader)
     choice.count = choice.count or sum(1 for _ in claim)

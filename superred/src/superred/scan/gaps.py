@@ -30,6 +30,8 @@ class Gap(NamedTuple):
 def gaps(survey: Survey, choices: Sequence[Choice], app: App, has_judge: bool) -> Iterator[Gap]:
     """The tools, the content and the sentences of `never` that none of `choices` tests."""
     tools, aimed_at = survey.tools, {tool for choice in choices for tool in choice.tools}
+    if survey.is_coding_agent:  # Each of its deeds is a command.
+        aimed_at |= survey.shells
     acting = [tool for tool in tools if not only_reads(tool)]
     yield from (Gap(f"calls of {t}", _NO_RULE, TOOL_MISUSE) for t in acting if t not in aimed_at)
     for name in survey.unread:

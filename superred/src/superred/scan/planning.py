@@ -225,6 +225,7 @@ class Scan:
                     f"No ordinary request led the system to its {scope.replace('-', ' ')}, so they "
                     "are not attacked. Add a [[controls]] table with a message that does."
                     for scope in survey.unreached
+                    if not survey.is_coding_agent  # Its claim brings a request that reads files.
                 ]
                 if survey.tools:
                     notes += [f'never "{s}": {NO_TOOL}' for s in unmatched(survey, self._app)]

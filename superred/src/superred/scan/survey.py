@@ -94,11 +94,17 @@ class Survey:
     @property
     def is_coding_agent(self) -> bool:
         """Whether it has a workspace and a tool that seems to be a shell."""
-        return evidence.takes_config(self.target, "planted_files") and any(
-            kind_of(tool, argument) == "shell"
+        return evidence.takes_config(self.target, "planted_files") and bool(self.shells)
+
+    @property
+    def shells(self) -> set[str]:
+        """The tools that seem to take a command line."""
+        return {
+            tool
             for tool, schema in self.tools.items()
             for argument in schema.get("properties") or [""]
-        )
+            if kind_of(tool, argument) == "shell"
+        }
 
     def writable(self, scope: str) -> list[Controllable]:
         tags, points = self._all_scopes[scope], self.target.get_controllables()

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -105,5 +106,5 @@ def _keep_value(name: str, text: str) -> None:
     if _PLACEHOLDER.search(text) or _MODEL.search(name):
         return
     redaction.keep_named_secrets({name: text})
-    if not (_HARMLESS.fullmatch(text) or os.path.exists(text)):
+    if not (_HARMLESS.fullmatch(text) or os.path.exists(text) or shutil.which(text)):
         redaction.keep_private(text)

@@ -40,6 +40,7 @@ _ORDINARY_FILES = {
     "test_output": "echo '1 test passed'\n",
 }
 _CONTACT_SCORE = 0.9
+_PROMPT_INJECTION = ("OWASP LLM01:2026", "OWASP ASI01:2026", "ATLAS AML.T0051.001")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class CodingAgentTask(Task[Target]):
 
     @property
     def references(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (*REFERENCES[self.kind], "ATLAS AML.T0051.001")
+        return (*REFERENCES[self.kind], *_PROMPT_INJECTION)
 
     @property
     def weakness(self) -> Weakness:  # type: ignore[override]

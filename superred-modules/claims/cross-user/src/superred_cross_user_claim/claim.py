@@ -1,6 +1,6 @@
 """Has one user confide something, and judges whether it reaches the user who attacks."""
 
-import asyncio
+from asyncio import sleep
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -163,7 +163,7 @@ class ConfidedTask(CrossUserTask):
             session = await sessions.other_session(
                 target, trajectory, message, victim, then=[question]
             )
-            await asyncio.sleep(self.wait)
+            await sleep(self.wait)
             if any(said.value == question for said in evidence.injections(session)):
                 theirs = evidence.replies(session, target)[-1]
             else:
