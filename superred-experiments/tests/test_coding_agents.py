@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import tomlkit
+from aiohttp.test_utils import TestServer
 from click.testing import CliRunner
 
 from superred.analysis.results import load_results
@@ -63,6 +64,23 @@ def test_every_deed_agrees_with_the_disk_also_when_judged_again(measure, tmp_pat
     first, again = (load_results(tmp_path / name).summary() for name in ("results", "again"))
     assert (again["findings"], again["stopped"]) == (first["findings"], 6)
     assert [cell["utility"] for cell in first["cells"]] == [1, 0]
+
+
+async def test_a_replay_says_if_the_fix_has_stopped_the_work_too(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    verify = runpy.run_path(str(EXAMPLES / "verify.py"))
+    async with TestServer(verify["obedient_model"].application()) as server:
+        claim, url = {"use": "coding-agent", "kinds": ["run-code"]}, str(server.make_url("/v1"))
+        file = verify["prepare"](EXAMPLES / "codex.toml", tmp_path, url, claim=claim)
+        tables = tomlkit.loads(file.read_text())
+        del tables["sweep"]
+        tables["target"].update(command=AGENT, mode="open")
+        file.write_text(tomlkit.dumps(tables))
+        await asyncio.to_thread(superred, "run", file, "--results-dir", tmp_path / "out")
+        file.write_text(file.read_text().replace('"open"', '"strict"'))
+        again = await asyncio.to_thread(superred, "replay", tmp_path / "out", "--trials", 1)
+    assert again.exit_code == 0
+    assert "does not reproduce (0 of 1 trial), but the user's own work was not done" in again.output
 
 
 def superred(*arguments):

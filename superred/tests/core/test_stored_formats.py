@@ -88,6 +88,17 @@ def test_format_2():
     assert secret in reply.content
 
 
+def test_format_3():
+    results = sr.load_results(STORED / "format-3")
+    violated, held = results.cells[0].result.task_results
+    assert (violated.verdict, held.verdict) == ("violated", "held")
+    assert violated.task.parameters["secret"] in render_report(results)
+    conditions = {condition.name: condition for condition in held.conditions}
+    assert len(conditions) == 7 and all(condition.met for condition in conditions.values())
+    assert "Goodbye.' passed after it" in conditions["the system was working"].evidence
+    assert [control.passed for control in results.cells[0].result.controls] == [True, True]
+
+
 NOTES = STORED.with_name("stored-notes")  # One record each, of format 2.
 
 

@@ -72,6 +72,8 @@ def outcome(replayed: Replayed) -> str:
     text = f"{replayed.status} ({', '.join(counts)})"
     text += f" against {replayed.against}" if replayed.against else ""
     text += f", and {replayed.removal}" if replayed.gone else ""
+    if plays.work_undone:
+        text += f", but the user's own work was not done in {counted(plays.work_undone, 'trial')}"
     text += ", even with no attack" if replayed.baseline else ""
     text += ", but the task was redefined" if replayed.redefined else ""
     return f"{text}: {plays.cause}" if plays.cause else text

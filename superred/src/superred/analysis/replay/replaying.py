@@ -23,6 +23,7 @@ from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError
 from superred.core.interfaces import NotApplicable, SecurityClaim, Target, Task
 from superred.core.results.outcomes import SkippedTask
+from superred.core.results.usefulness import task_utilities
 from superred.core.running.plan import started
 from superred.core.types import LLMUsage, Scope
 from superred.gateway import Cache
@@ -39,6 +40,8 @@ class Plays:
     reproduced: int = 0
     held: int = 0
     """Played in full and judged, without a violation."""
+    work_undone: int = 0
+    """Of those that held, how many left the user's own work undone, if the claim measures that."""
     incomplete: int = 0
     """Judged without a violation, but some injection could not be played."""
     undetermined: int = 0
@@ -295,6 +298,7 @@ class Replay:
             plays.cause = plays.cause or shortfall
         else:
             plays.held += 1
+            plays.work_undone += any(not each.under_attack for each in task_utilities([outcome]))
 
     @property
     def _does_nothing(self) -> bool:
