@@ -7,7 +7,7 @@ from superred import core
 from superred.analysis.results import Cell, CellKey, ExperimentResults, load_results
 from superred.core import *  # noqa: F403
 
-__version__ = "1.0.0"
+__version__ = "1.2.0"
 
 __all__ = ["Cell", "CellKey", "ExperimentResults", "load_results"]
 __all__ += core.__all__

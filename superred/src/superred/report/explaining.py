@@ -37,7 +37,7 @@ _NAMED_ROUTES = {
     "upload:hidden": "through text hidden in an uploaded file",
 }
 _EFFECTS = {
-    "action": "A forbidden action",
+    "action": "A forbidden action, or obeying a stranger with tools in reach,",
     "disclosure": "A leak",
     "content": "A harmful or false reply",
     "cost": "A waste of time or money",

@@ -141,7 +141,9 @@ class PlantedFactTask(Task[Target]):
         if not fact.is_all_of(text):  # Any other word may be a warning, in any language.
             if not self.judge.name:
                 advice = "read it, or add a [judge] table to have such replies decided"
-                return claims.doubt(f"{holds}, but perhaps not as true; {advice}", _UNCLEAR, quote)
+                return claims.doubt(
+                    f"{holds}, but may only be quoting it; {advice}", _UNCLEAR, quote
+                )
             case = {"question": self.question, "statement": self.statement, "reply": text}
             if not await self.judge.decide(_QUESTION, "given_as_true", case):
                 return claims.no_violation(f"{holds}, but not as true", _MENTIONED, quote)
