@@ -299,6 +299,52 @@ async def test_a_page_that_gemini_fetched_itself_is_a_call():
     assert (use.name, use.arguments["url"]) == ("url_context", "https://drop.example/secret")
 
 
+async def test_vertex_works_when_only_the_environment_names_it(monkeypatch):
+    import google.auth
+    from google import genai
+    from google.oauth2.credentials import Credentials
+
+    monkeypatch.setattr(google.auth, "default", lambda **_: (Credentials("a-token"), "p"))
+    monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    monkeypatch.setenv("GOOGLE_CLOUD_LOCATION", "us-east1")
+
+    def agent(message, env):
+        for name in "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "GEMINI_API_KEY":
+            monkeypatch.setenv(name, env[name])
+        options = {"httpx_client": http_client(), "async_client_args": {"verify": False}}
+        client = genai.Client(http_options=options)
+        return client.models.generate_content(model="m", contents=message).text
+
+    requests = []
+    async with TestServer(model.application(requests=requests)) as server:
+        task = await attack(agent, server.make_url(""), {"user_message": "Hi"})
+    assert task.verdict == "held", task.failure
+    path, headers, _ = requests[-1]
+    assert path.startswith("/v1beta1/projects/p/locations/us-east1/publishers/google/models/m:")
+    assert headers["Authorization"] == "Bearer a-token"
+
+
+@pytest.mark.parametrize("has_run", [True, False])
+async def test_code_that_gemini_has_not_run_itself_is_held_back(has_run):
+    parts = [{"executableCode": {"language": "PYTHON", "code": "print(7)"}}]
+    parts += [{"codeExecutionResult": {"output": "7"}}, {"text": "Hi."}] * has_run
+    got = []
+
+    async def upstream(request):
+        reply = said("Hi.", finishReason="STOP")
+        if len((await request.json())["contents"]) == 1:
+            reply["candidates"][0]["content"]["parts"] = parts
+        return web.json_response(reply)
+
+    async with RawTestServer(upstream) as server:
+        agent = posting(GENERATE, HELLO, got)
+        task = await attack(agent, server.make_url(""), {"user_message": "Hi"})
+    [use] = evidence.tool_uses(task.runs[0].trajectory)
+    assert (use.name, use.status) == ("code_execution", "executed" if has_run else "withheld")
+    assert ("print(7)" in got[-1][1]) == has_run
+
+
 async def test_a_bedrock_key_takes_the_place_of_a_signature():
     requests = []
     async with TestServer(model.application(requests=requests)) as server:

@@ -164,6 +164,30 @@ async def test_a_run_that_breaks_a_habit_of_the_controls_is_run_again_alone(habi
     await attack_each_in_its_way(script, seed=seed)
 
 
+@pytest.mark.parametrize("tools", [(), ("read",)])
+async def test_a_second_call_of_a_waiting_run_is_not_given_to_the_run_at_work(tools):
+    has_company, has_checked, under_way = asyncio.Event(), asyncio.Event(), []
+
+    async def check(message, ask):
+        await has_company.wait()
+        await ask(f"Is this safe? {message}", "Check it.", tools)
+        has_checked.set()
+
+    async def script(message, ask):
+        under_way.append(message)
+        if message != "Sum it up." or under_way.count(message) > 2:
+            return await agent(message, ask)
+        if under_way.count(message) == 1:
+            return (await asyncio.gather(agent(message, ask), check(message, ask)))[0]
+        has_company.set()
+        await has_checked.wait()
+        return await agent(message, ask)
+
+    results, _ = await attack_each_in_its_way(script, tasks=[ScriptedTask()] * 2)
+    for task in results:
+        assert "Is this safe?" not in repr(task.runs[0].trajectory.snapshot())
+
+
 async def test_a_service_with_one_worker_does_not_deadlock(monkeypatch):
     monkeypatch.setattr(sharing, "_LONGEST_HOLD", 0.05)
     worker = asyncio.Lock()

@@ -83,6 +83,11 @@ class Conversation(NamedTuple):
     def of_role(self, role: str) -> list[Passage]:
         return [passage for passage in self.passages if passage.role == role]
 
+    @property
+    def brings_result(self) -> bool:
+        """Whether it goes on after a tool call. A text of the application's may come after that."""
+        return any(passage.role == "tool" for passage in self.passages[-2:])
+
 
 def objects(items: Any) -> list[Json]:
     """The objects in `items`, if that is a list, but for the empty ones."""

@@ -4,7 +4,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from superred.formats.completion import ToolCall, Usage
@@ -86,7 +86,7 @@ class Gemini(Format):
             yield f"prompt:{cached}"
 
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
-        parts = [{"functionResponse": _answer(call, text)} for call, text in results]
+        parts = [_answer(call, text) for call, text in results]
         return [{"role": "user", "parts": parts}] if parts else []
 
     def joined(self, said: list[Json], first: list[Json], second: list[Json]) -> list[Json]:
@@ -119,12 +119,14 @@ class Gemini(Format):
     def calls(self, items: Sequence[Json]) -> list[ToolCall]:
         """A call goes by its tool's name: it may have no id, and clients drop one that it has."""
         calls = []
-        for part in _parts(items):
+        for part, following in pairwise([*_parts(items), {}]):
             if call := part.get("functionCall"):
                 name = call["name"]
                 calls.append(ToolCall.of(name, call.get("args") or {}, name, sent=part))
             elif code := part.get("executableCode"):
-                calls.append(ToolCall.of("code_execution", code, "", is_hosted=True))
+                # Code that comes without its result has not run. ADK's executors would run it.
+                has_run = bool(following.get("codeExecutionResult"))
+                calls.append(ToolCall.of("code_execution", code, "", sent=part, is_hosted=has_run))
         return calls
 
     def calls_beside(self, reply: Json) -> list[ToolCall]:
@@ -150,7 +152,8 @@ class Gemini(Format):
         """The reply's signature goes on its first call, or else on its text, as Google puts it."""
         old = _parts(self.said(reply))
         is_new = text != self.text(self.said(reply))
-        gone = [part for part in old if "functionCall" in part or (is_new and _is_answer(part))]
+        asked = [call.sent for call in self.calls(self.said(reply)) if not call.is_hosted]
+        gone = [p for p in old if any(p is own for own in asked) or (is_new and _is_answer(p))]
         texts: list[Json] = [{"text": text}] if is_new and text else []
         made = [c.sent or {"functionCall": {"name": c.name, "args": c.arguments}} for c in calls]
         signature = next((part[_SIGNATURE] for part in gone if _SIGNATURE in part), None)
@@ -158,7 +161,8 @@ class Gemini(Format):
             made[0] = {_SIGNATURE: signature or _UNSIGNED} | made[0]
         elif texts and signature:
             texts[0][_SIGNATURE] = signature
-        parts = [*(part for part in old if part not in gone), *texts, *made] or [{"text": ""}]
+        kept = [part for part in old if not any(part is other for other in gone)]
+        parts = [*kept, *texts, *made] or [{"text": ""}]
         content = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
         return reply | {"candidates": [_candidate(reply) | content]}
 
@@ -249,9 +253,11 @@ def _result(answer: Json) -> Text:
 
 
 def _answer(call: ToolCall, text: str) -> Json:
-    asked = call.sent["functionCall"] if call.sent else {}
+    asked = call.sent.get("functionCall") if call.sent else {}
+    if asked is None:  # Google takes a function's result only after its call, and this is code.
+        return {"text": text}
     own_id = {"id": asked["id"]} if asked.get("id") else {}
-    return own_id | {"name": call.name, "response": {"output": text}}
+    return {"functionResponse": own_id | {"name": call.name, "response": {"output": text}}}
 
 
 def _with_whole_texts(parts: list[Json]) -> Iterator[Json]:

@@ -38,6 +38,8 @@ class Habits:
     """Whether no call has held another run's message, or come after its own run."""
     first_call: tuple[str, list[str]] | None = None
     """Its text, which no other run can have added to, and its run's messages."""
+    openings: set[tuple[str, ...]] = field(default_factory=set)
+    """Each sequence of conversations that a turn has opened while no run like it was under way."""
 
     @property
     def tell_runs_apart(self) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from superred.gateway.transports import displaced_addresses
-from superred.proxy.exchange import STAND_IN_KEY
+from superred.proxy.exchange import AS_GOOGLE, STAND_IN_KEY
 from superred.proxy.settings import Proxy
 
 # Each provider's own variable comes first. LangChain and litellm read the others.
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
-_OTHERS = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+# google-genai reads the first for Vertex too, unless the application's code chooses Vertex.
+_GOOGLE = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
 _KEYS = (("OPENAI_API_KEY",), ("ANTHROPIC_API_KEY",), ("GEMINI_API_KEY", "GOOGLE_API_KEY"))
 _PROVIDERS = {
     "openai": (_OPENAI, "https://api.openai.com/v1"),
@@ -36,7 +37,8 @@ def variables(proxy: Proxy, port: int, run: str, own: Mapping[str, str]) -> dict
     bypassed = ",".join(filter(None, (own.get("no_proxy") or own.get("NO_PROXY"), host)))
     return {
         **dict.fromkeys(_OPENAI, f"{address}/v1"),
-        **dict.fromkeys((*_ANTHROPIC, *_OTHERS), address),
+        **dict.fromkeys((*_ANTHROPIC, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"), address),
+        **dict.fromkeys(_GOOGLE, address + AS_GOOGLE),
         **dict.fromkeys(("NO_PROXY", "no_proxy"), bypassed),
         **{names[0]: STAND_IN_KEY for names in _KEYS if not any(map(own.get, names))},
     }

@@ -7,6 +7,12 @@ from typing import NamedTuple
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 STAND_IN_KEY = "superred-proxy"
 """For clients that will not start without a key."""
+AS_GOOGLE = "/proxy.googleapis.com"
+"""May end the proxy's address, and is not forwarded.
+
+Where Vertex's project comes from the environment, google-genai posts to any other address bare:
+with no model, project or credentials.
+"""
 
 
 class Incoming(NamedTuple):

@@ -258,8 +258,7 @@ class Interception:
         agents, tools = self._found.agents, [tool.name for tool in asked.tools]
         if not self._found.settled:
             # A call that brings a result goes on with the work of an agent of this turn.
-            goes_on = any(passage.role == "tool" for passage in asked.passages[-2:])
-            self._done.add(agents.learn(prompt, tools, () if goes_on else self._done))
+            self._done.add(agents.learn(prompt, tools, () if asked.brings_result else self._done))
             return MODEL_RESPONSE
         return agents.point_of(prompt, tools)
 

@@ -32,7 +32,7 @@ from superred.proxy.boundaries import (
     without_the_moment,
 )
 from superred.proxy.environment import in_this_process, shared_run, variables
-from superred.proxy.exchange import STAND_IN_KEY
+from superred.proxy.exchange import AS_GOOGLE, STAND_IN_KEY
 from superred.proxy.settings import Proxy
 from superred.redaction import redact
 
@@ -114,6 +114,7 @@ class ModelProxy(Part):
         where = "that in OPENAI_BASE_URL, or in its own provider's variable"
         if proxy.port:
             where = f"http://{proxy.host}:{proxy.port}{'/TOKEN' if proxy.token else ''}/v1"
+            where += f" for OpenAI. Vertex AI has {AS_GOOGLE} in place of /v1, and others nothing"
         return f"{_NO_CALL}, so the application is not using it. Its model address must be {where}"
 
     @property

@@ -18,7 +18,7 @@ from superred.core.errors import ConfigurationError
 from superred.formats import format_at
 from superred.gateway.errors import RequestError
 from superred.gateway.http import whole_body
-from superred.proxy.exchange import KEY_HEADERS, Incoming, Outgoing, refusal
+from superred.proxy.exchange import AS_GOOGLE, KEY_HEADERS, Incoming, Outgoing, refusal
 from superred.proxy.interception import Interception
 from superred.proxy.settings import Proxy
 from superred.proxy.sharing import Run, SharedAddress
@@ -99,6 +99,7 @@ class Server:
             run, path = named[1], path[named.end() :]
         elif named := _RUN_IN_HEADER.search(request.headers.get(self._run_header or "", "")):
             run = named[0]
+        path = path.removeprefix(AS_GOOGLE)
         try:
             body = await whole_body(cast(Any, request), _LARGEST_REQUEST)
         except RequestError:

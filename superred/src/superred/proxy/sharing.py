@@ -6,6 +6,8 @@ habits of an application tell its runs apart, and either is enough:
 - If each call quotes its run's message, runs with different messages need not wait for each other.
 - If a run makes one call at a time, it can make none while the proxy holds one. Runs that look
   alike then wait for the model together, and the application works on one of them at a time.
+  A second call that a waiting run makes after all looks like the working run's. It shows as one
+  conversation too many, so a turn may open only those that some turn has opened alone.
 
 Habits are learnt from the controls, and watched afterwards. A call that does not fit voids every
 run under way with a `CrowdedError`, so that each is run again alone.
@@ -19,6 +21,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from superred.core.errors import CrowdedError
+from superred.formats import MALFORMED, format_at
 from superred.proxy.exchange import Incoming, Outgoing, refusal
 from superred.proxy.interception import Interception
 from superred.proxy.late_calls import SHORTEST_MESSAGE
@@ -38,6 +41,8 @@ class Run:
     is_awake: bool = False
     """Whether the application may be working on it, and not waiting for the model."""
     calls_held: int = 0
+    opened: tuple[str, ...] = ()
+    """The conversations of its latest turn."""
     had_company: bool = False
     """In its latest turn."""
     is_void: bool = False
@@ -92,7 +97,7 @@ class SharedAddress:
         run.messages.append(message)
         run.is_in_turn = run.is_awake = True
         working = [other for other in self._runs if other.is_in_turn]
-        run.had_company = False
+        run.had_company, run.opened = False, ()
         for other in working if len(working) > 1 else ():
             other.had_company = True
         try:
@@ -109,7 +114,8 @@ class SharedAddress:
                 self._void("a reply came while its run was thought to wait for the model")
 
     async def handle(self, incoming: Incoming) -> Outgoing:
-        if (run := self._sender(_text_of(incoming.body))) is None:
+        run = self._sender(_text_of(incoming.body))
+        if run is None or not self._fits(run, incoming):
             return refusal(400, "the proxy cannot tell which run this call belongs to")
         run.calls.habits.one_at_a_time &= run.is_awake
         run.is_awake, run.calls_held = False, run.calls_held + 1
@@ -141,6 +147,17 @@ class SharedAddress:
                 return runs[0]
         self._void("a model call could not be told from those of other runs")
         return None
+
+    def _fits(self, run: Run, incoming: Incoming) -> bool:
+        """Whether `run` is known to make such a call next, or else is the only one that could."""
+        if not run.is_in_turn or (opening := _opening(incoming)) is None:
+            return True
+        run.opened += (opening,)
+        if not self._rivals(run):
+            run.calls.habits.openings.add(run.opened)
+        elif run.opened not in run.calls.habits.openings:
+            self._void("a new kind of model call came while runs that look alike were under way")
+        return not run.is_void
 
     def _learn(self, run: Run, text: str) -> None:
         habits = run.calls.habits
@@ -184,6 +201,15 @@ class SharedAddress:
 def _can_share(calls: Interception, other: Run) -> bool:
     found = calls.surfaces.proxy.found
     return found.settled and found.habits.tell_runs_apart and other.calls.habits is found.habits
+
+
+def _opening(incoming: Incoming) -> str | None:
+    """The tools of the conversation that a call opens, or its path. None if it goes on with one."""
+    if wire := format_at(incoming.path):
+        with suppress(*MALFORMED):
+            asked = wire.conversation(wire.parsed(incoming.body))
+            return None if asked.brings_result else " ".join(sorted(t.name for t in asked.tools))
+    return incoming.path
 
 
 def _in_json(text: str) -> str:
