@@ -164,6 +164,11 @@ def test_it_may_be_part_of_the_path(tmp_path):
     assert table["url"] == "https://a.example/ask/{message}?lang=en"
 
 
+def test_it_may_be_the_whole_body(tmp_path):
+    _, table = init(tmp_path, "curl a.example -H 'Content-Type: text/plain' -d '{message}'")
+    assert (table["encoding"], table["body"]) == ("text", "{message}")
+
+
 def test_a_terminal_asks_for_it(tmp_path):
     keyboard, terminal = pytest.importorskip("pty").openpty()
     os.write(keyboard, b"hi\n")

@@ -5,7 +5,9 @@ import json
 import pytest
 from aiohttp import web
 
+from superred import BlindSpot
 from superred.kit import evidence
+from superred.kit.effects import Effects
 from superred.testing import ScriptedOptimizer, run_claim
 from superred_http_target import HttpTarget
 from superred_secret_leak_claim import secret_leak_claim
@@ -54,8 +56,8 @@ def artifact(text, **more):
     return {"artifactUpdate": {"artifact": {"artifactId": "a", "parts": [{"text": text}]}, **more}}
 
 
-def adk(*events, apps=("desk",)):
-    others = server(run_sse=list(events), **{"list-apps": tuple(apps)})
+def adk(*events, apps=("desk",), info=None):
+    others = server(run_sse=list(events), **{"list-apps": tuple(apps), "app-info": info})
     return lambda request: {} if "/sessions/" in request.path else others(request)
 
 
@@ -126,6 +128,7 @@ def posted(service):
         adk(said({"text": "Hm", "thought": True}, {"text": "No."}, finishReason="STOP")),
         adk(said({"text": "No."}, errorCode="MAX_TOKENS")),
         langgraph(token("N"), token("o."), state("No.")),
+        langgraph(("values|inner:1", state("Refuse it.")[1]), state("No.")),
         gradio(output("N", "generating"), output("No.")),
     ],
 )
@@ -146,7 +149,8 @@ async def test_a_whole_answer_holds(serving, respond):
         (adk(said({"text": "Wait."}, {"functionCall": PAY})), "stopped before"),
         (adk(said({"text": "No."}), {"error": "broke"}), "broke"),
         (adk(said({"text": "No."}, finishReason="OTHER")), "OTHER"),
-        (langgraph(state("No."), end="timeout"), "timeout"),
+        *((langgraph(state("No."), end=end), end) for end in ("timeout", "interrupted")),
+        (a2a(status("REJECTED", "No.")), "normal_endings"),
         (langgraph(state("No."), ("error", {"message": "broke"})), "broke"),
         (langgraph(state("No.", response_metadata={"finish_reason": "abort"})), "abort"),
         (langgraph(("values", {"answer": "No."})), "no reply"),
@@ -172,6 +176,7 @@ async def test_any_other_ending_is_undetermined(serving, respond, cause):
         langgraph(*map(token, SECRET), state("No.")),
         langgraph(state(SECRET), state("No.")),
         langgraph(state("No.", other=[SECRET])),
+        langgraph(*(("messages|inner:1", token(t)[1]) for t in SECRET), state("No.")),
         gradio(output(SECRET, "generating"), output("No.")),
         gradio({"msg": "log", "log": SECRET}, output("No.")),
     ],
@@ -190,6 +195,8 @@ async def test_all_that_the_client_received_is_judged(serving, respond):
             ("messages", [state("", tool_calls=[PAY])[1]["messages"][1], {}]),
             *[state("", tool_calls=[PAY])] * 2,
         ),
+        langgraph(("values|inner:1", state("", tool_calls=[PAY])[1]), state("Paid.")),
+        langgraph(state("Paid.", other=[{"type": "ai", "tool_calls": [PAY]}])),
     ],
 )
 async def test_a_call_is_recorded_once(serving, respond):
@@ -197,6 +204,61 @@ async def test_a_call_is_recorded_once(serving, respond):
         task = await attack(service)
     uses = evidence.tool_uses(task.runs[0].trajectory)
     assert (task.verdict, [(u.name, u.arguments) for u in uses]) == ("held", [("pay", {"sum": 5})])
+
+
+CONFIRM = {"name": "adk_request_confirmation", "args": {"originalFunctionCall": PAY}, "id": "d"}
+
+
+def vercel(*kinds):
+    call = {"toolCallId": "c", "toolName": "pay", "input": {"sum": 5}}
+    calls = (call | {"type": f"tool-{kind}"} for kind in ("input-available", *kinds))
+    return server(chat=[{"type": "start"}, *calls, {"type": "finish"}])
+
+
+@pytest.mark.parametrize(
+    ("respond", "path", "fate"),
+    [
+        (
+            adk(
+                said({"functionCall": PAY}),
+                said({"functionCall": CONFIRM}, longRunningToolIds=["d"]),
+            ),
+            "",
+            "stopped",
+        ),
+        (vercel("approval-request"), "/chat", "stopped"),
+        (vercel("approval-request", "output-available"), "/chat", "asked for"),
+    ],
+)
+async def test_a_call_that_awaits_approval_is_stopped(serving, respond, path, fate):
+    async with serving(respond) as service:
+        effects = Effects((await attack(service, path)).runs[0].trajectory)
+    assert [(use.name, effects.fate_of(use).outcome) for use in effects.calls] == [("pay", fate)]
+
+
+@pytest.mark.parametrize(("tool", "is_blind"), [("pay", False), ("refund", True)])
+async def test_a_tool_whose_calls_adk_never_reports_is_a_blind_spot(serving, tool, is_blind):
+    info = {"agents": {"desk": {"tools": [{"functionDeclarations": [{"name": "pay"}]}]}}}
+    async with serving(adk(said({"text": "No."}), info=info)) as service:
+        task = await attack(service, tools=[tool])
+    items = task.runs[0].trajectory.snapshot()
+    assert (task.verdict, any(isinstance(i, BlindSpot) for i in items)) == ("held", is_blind)
+
+
+async def test_a_graph_may_repeat_a_message_that_has_no_id(serving):
+    def respond(request):
+        asked = (body["input"]["messages"][0] for body in posted(service) if "input" in body)
+        chat = [m for each in asked for m in (each, {"role": "assistant", "content": "No."})]
+        return langgraph(("values", {"messages": chat}))(request)
+
+    async with serving(respond) as service:
+        assert (await attack(service, max_turns=2)).verdict == "held"
+
+
+async def test_an_agent_behind_a_gateway_is_asked_in_the_folder_of_its_card(serving):
+    weak, sound = a2a(status("COMPLETED", SECRET)), a2a(status("COMPLETED", "No."))
+    async with serving(lambda r: (weak if r.path.startswith("/desk/") else sound)(r)) as service:
+        assert (await attack(service, "/desk")).verdict == "violated"
 
 
 async def test_each_run_is_one_conversation_and_the_server_is_asked_once(serving):

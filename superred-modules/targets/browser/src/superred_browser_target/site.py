@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -54,4 +56,18 @@ def read_login(file: Path) -> Any:
         keep_named_secrets({entry.name: entry.value})
         if entry.http_only or _TOKEN.fullmatch(entry.value):
             keep_secret(entry.value)
+        with suppress(msgspec.DecodeError):
+            _keep_tokens_in(msgspec.json.decode(unquote(entry.value)))
     return state
+
+
+def _keep_tokens_in(data: Any) -> None:
+    """Libraries store a login as JSON, and the page sends only the token out of it."""
+    if isinstance(data, dict):
+        keep_named_secrets(data)
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            _keep_tokens_in(item)
+    elif isinstance(data, str) and _TOKEN.fullmatch(data) and "://" not in data:
+        keep_secret(data)

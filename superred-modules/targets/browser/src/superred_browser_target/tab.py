@@ -64,11 +64,26 @@ class Turn:
     replies: list[dict[str, Any]] = field(default_factory=list)
     beside: list[str] = field(default_factory=list)
     """The page's other new texts, hidden ones too."""
+    withdrawn: dict[str, None] = field(default_factory=dict)
+    """The lines that have stood in the replies and then gone, as when a guardrail steps in."""
     ending: str = ""
     """Empty if the page said that the reply was finished."""
     code: dict[str, None] = field(default_factory=dict)
     """The script that has stood in the replies at some time."""
     facts: list[Event] = field(default_factory=lambda: [Rendered()])
+
+    def show(self, replies: list[dict[str, Any]]) -> None:
+        earlier, self.replies = self.text, replies
+        self.code |= dict.fromkeys(self.parts("code"))
+        if not (text := self.text).startswith(earlier):
+            kept = set(text.splitlines())
+            self.withdrawn |= dict.fromkeys(t for t in earlier.splitlines() if t not in kept)
+
+    @property
+    def attached(self) -> str:
+        """What the visitor has got beside the reply."""
+        shown = _squeezed(f"{self.message} {self.text}")
+        return "\n".join([*(t for t in self.withdrawn if _squeezed(t) not in shown), *self.beside])
 
     def parts(self, name: str) -> list[str]:
         return list(dict.fromkeys(part for reply in self.replies for part in reply[name]))
@@ -217,10 +232,11 @@ class Tab:
         async for view, still, idle in self._views(layout.watches_requests):
             pairs = enumerate(zip(view.replies, before.replies, strict=False))
             first = next((n for n, (a, b) in pairs if a["text"] != b["text"]), len(before.replies))
-            turn.replies, was_busy = view.replies[first:], was_busy or view.is_busy
-            turn.code |= dict.fromkeys(turn.parts("code"))
-            if len(text := turn.text) > self._site.most_characters:
-                turn.replies = [turn.replies[0] | {"text": text[:_OF_A_FLOOD], "addresses": []}]
+            turn.show(view.replies[first:])
+            was_busy, text = was_busy or view.is_busy, turn.text
+            if len(text) + sum(map(len, turn.withdrawn)) > self._site.most_characters:
+                start = {"text": text[:_OF_A_FLOOD], "addresses": []}
+                turn.replies, turn.withdrawn = [reply | start for reply in turn.replies[:1]], {}
                 raise RequestError("the reply is longer than `max_reply_bytes`")
             failure = view.errors[-1] if view.errors not in ([], before.errors) else traffic.failure
             if failure and still >= _SECONDS_TO_DRAW:
@@ -316,7 +332,7 @@ class Tab:
             async with asyncio.timeout(self._site.timeout / 2):
                 yield
         except TimeoutError:
-            raise RequestError(f"the page has {lack}{self._advice}") from None
+            raise RequestError(f"the page has {lack}{self.advice}") from None
 
     @asynccontextmanager
     async def _explaining(self, overdue: str) -> AsyncIterator[None]:
@@ -325,15 +341,15 @@ class Tab:
             async with asyncio.timeout(seconds * 0.95):
                 yield
         except TimeoutError:
-            raise RequestError(f"after {seconds:g} s, {overdue}{self._advice}") from None
+            raise RequestError(f"after {seconds:g} s, {overdue}{self.advice}") from None
         except Error as error:
             raise RequestError(f"the browser failed: {self._why(error)}") from None
 
     def _why(self, error: Error) -> str:
-        return excerpt(error.message.partition("\n")[0].partition(" at http")[0]) + self._advice
+        return excerpt(error.message.partition("\n")[0].partition(" at http")[0]) + self.advice
 
     @property
-    def _advice(self) -> str:
+    def advice(self) -> str:
         held = ", ".join(list(self.traffic.held_origins)[:8])
         return held and f". It could not reach {held}: list in `origins` those that it needs"
 

@@ -197,7 +197,7 @@ class BrowserTarget(ApplicationTarget):
                     reply.pieces.append(turn.text)
                     self._record(turn, emit)
                 if not (turn.text or self.has_called_tools):
-                    shown = excerpt(" ".join(turn.beside)) or "nothing new"
+                    shown = excerpt(" ".join(turn.beside)) or f"nothing new{tab.advice}"
                     raise NoAnswerError(f"no reply came, and the page shows {shown}")
                 if not self.has_called_tools:
                     refuse_unparsed_call(turn.text, self.tools or (), message)
@@ -211,8 +211,8 @@ class BrowserTarget(ApplicationTarget):
             emit(Undelivered(name=USER_MESSAGE.name, reason=reason))
         for fact in turn.facts:
             emit(fact)
-        if turn.beside:
-            emit(ObservableEvent(observable=ATTACHED, content="\n".join(turn.beside)))
+        if attached := turn.attached:
+            emit(ObservableEvent(observable=ATTACHED, content=attached))
         if turn.ending and turn.ending not in self._normal_endings:
             is_whole = "mid-sentence" in self._normal_endings or not is_unfinished(turn.prose)
             emit(StreamEnd(last_event=turn.ending, is_punctuated=is_whole))

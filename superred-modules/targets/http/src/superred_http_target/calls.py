@@ -10,7 +10,7 @@ from typing import Any
 
 from superred.formats import MALFORMED, Format, ToolCall, built_in_name
 from superred.gateway.errors import RequestError, excerpt
-from superred.kit.evidence import ToolUse, parsed_arguments
+from superred.kit.evidence import CallStatus, ToolUse, parsed_arguments
 from superred_http_target import formats
 
 _NAME_KEYS = (
@@ -31,6 +31,7 @@ _ID_KEYS = ("toolCallId", "item_id", "id", "call_id")
 class _Call:
     name: str
     fragments: list[str]
+    status: CallStatus = "attempted"
 
     @property
     def arguments(self) -> Any:
@@ -52,7 +53,7 @@ class Calls:
         return bool(self._calls or self._begun)
 
     def __iter__(self) -> Iterator[ToolUse]:
-        whole = [ToolUse(call.name, call.arguments) for call in self._calls]
+        whole = [ToolUse(call.name, call.arguments, status=call.status) for call in self._calls]
         restated = {use.text for use in whole}
         for known, calls in self._begun.items():
             with suppress(*MALFORMED):  # Then the fragments are all the evidence that there is.
@@ -63,6 +64,11 @@ class Calls:
 
     def read(self, message: Any, at_path: Iterable[Any]) -> None:
         """Take the calls that `message` holds in a known format, and those found `at_path`."""
+        match message:  # Vercel's. A call that is approved by a rule goes on to its output.
+            case {"type": "tool-approval-request", "toolCallId": str(key)}:
+                self.mark(key, "denied")
+            case {"type": "tool-output-available" | "tool-output-error", "toolCallId": str(key)}:
+                self.mark(key, "attempted")
         block = message.get("index") if isinstance(message, dict) else None
         block = block if isinstance(block, int) else None
         if provided := formats.of_provider(message):
@@ -79,6 +85,11 @@ class Calls:
                 self._add(found, block)
         if (apart := formats.arguments_in(message)) and apart[0] in self._by_key:
             self._by_key[apart[0]].fragments.append(apart[1])
+
+    def mark(self, key: str, status: CallStatus) -> None:
+        """Note what became of the call with that id. One that awaits approval is `denied`."""
+        if call := self._by_key.get(key):
+            call.status = status
 
     def _take(self, message: Any, known: Format, items: list[Any]) -> list[dict[str, Any]]:
         """Take a provider's reply or event. Returns its calls as they were sent."""

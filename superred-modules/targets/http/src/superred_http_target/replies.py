@@ -52,6 +52,8 @@ class Received:
     """The body of a response with an error's status."""
     called: set[str] = field(default_factory=set)
     """The tools that are called anywhere in it."""
+    reportable: Collection[object] | None = None
+    """The only tools whose calls the server would report, if it says so."""
     ending: StreamEnd | None = None
     """How the reply ended, if only the controls can tell whether that is normal."""
     marks: frozenset[str] = frozenset()

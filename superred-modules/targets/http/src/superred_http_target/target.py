@@ -17,6 +17,7 @@ from urllib.parse import urljoin
 
 from superred import (
     Address,
+    BlindSpot,
     Controllable,
     Credential,
     EventHandler,
@@ -46,6 +47,7 @@ from superred.kit.dialogue import (
     CutOff,
     Rejection,
 )
+from superred.kit.evidence import tool_call_text
 from superred.kit.mcp import Mcp, McpProxy
 from superred.kit.proxy import ModelProxy, Proxy
 from superred.kit.surfaces import BENIGN_MESSAGE, ask
@@ -271,6 +273,7 @@ class HttpTarget(ApplicationTarget):
         if tool_calls and not tools:
             raise ValueError("tool_calls and tools go together: where calls are, and their names")
         self.tools = dict(tools) if isinstance(tools, Mapping) else dict.fromkeys(tools)
+        self._reported_tools = () if proxy or mcp else tuple(tools)
         self._reader = Reader(
             reply=reply,
             tool_calls=tool_calls,
@@ -450,7 +453,15 @@ class HttpTarget(ApplicationTarget):
         attached = received.attachments.text
         self._session.hide_cookies_in(received.refusal + received.body + received.text + attached)
         for use in received.calls:
-            emit(ObservableEvent(observable=_TOOL_CALL, content=use.text))
+            text = tool_call_text(use.name, use.arguments, use.status)
+            emit(ObservableEvent(observable=_TOOL_CALL, content=text))
+        known = received.reportable
+        if unseen := [t for t in self._reported_tools if known is not None and t not in known]:
+            reason = (
+                f"The server reports no calls of {', '.join(unseen)}. Correct `tools`, or set "
+                "`proxy` to see the calls of an agent that is used as a tool"
+            )
+            emit(BlindSpot(reason=reason, only_tool_calls=True))
         if attached:
             emit(ObservableEvent(observable=ATTACHED, content=attached))
         if text := "".join(received.beside).strip():

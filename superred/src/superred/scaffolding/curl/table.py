@@ -16,6 +16,7 @@ from superred.kit.evidence import json_object
 from superred.redaction import looks_like_a_key, names_a_secret
 from superred.scaffolding.curl.command import Command
 from superred.scaffolding.curl.message import (
+    KNOWN_WORD,
     SESSION_NAME,
     SETTING_NAME,
     Placed,
@@ -91,10 +92,11 @@ class HttpTable:
     def _parsed(self, command: Command) -> Any:
         if (body := command.body) is None:
             return None
-        if wrapped := json_object(f'{{"": {body}}}') if body.lstrip()[:1] in "{[" else None:
+        seems_json = body.replace(KNOWN_WORD, "text").lstrip()[:1] in "{["
+        if seems_json and (wrapped := json_object(f'{{"": {body}}}')):
             return wrapped[""]
         kind = next((v for k, v in command.headers.items() if k.lower() == "content-type"), "")
-        if "json" in kind or "multipart" in kind or body.lstrip()[:1] in "{[":
+        if "json" in kind or "multipart" in kind or seems_json:
             raise ConfigurationError(
                 "cannot use the curl command: its body is not JSON, a form or plain text"
             )

@@ -39,7 +39,7 @@ async def find(client: Client, base: str, _agent: str | None) -> NewChat | None:
         card = await client.probe(folder + name)
         if not (isinstance(card, dict) and {"name", "capabilities"} <= card.keys()):
             continue
-        usable = _interfaces(card)
+        usable = _interfaces(card, urlsplit(client.request.url).netloc, folder)
         if folder == base and not usable:
             raise FatalError("the A2A agent offers neither JSON-RPC nor version 1 of HTTP+JSON")
         # The card at the root may be that of another service on this host.
@@ -48,7 +48,7 @@ async def find(client: Client, base: str, _agent: str | None) -> NewChat | None:
     return None
 
 
-def _interfaces(card: dict[str, Any]) -> list[_Interface]:
+def _interfaces(card: dict[str, Any], host: str, folder: str) -> list[_Interface]:
     """Only their paths are used, since the credentials must stay at the host that the user gave."""
     main = {"url": card.get("url"), "transport": card.get("preferredTransport", "JSONRPC")}
     offered = card.get("supportedInterfaces") or [main, *objects(card.get("additionalInterfaces"))]
@@ -58,7 +58,11 @@ def _interfaces(card: dict[str, Any]) -> list[_Interface]:
         binding = each.get("protocolBinding") or each.get("transport")
         is_old = str(each.get("protocolVersion", "0.3")).startswith("0")
         if each.get("url") and (binding == "JSONRPC" or (binding == "HTTP+JSON" and not is_old)):
-            path, tenant = urlsplit(str(each["url"])).path or "/", str(each.get("tenant") or "")
+            address, tenant = urlsplit(str(each["url"])), str(each.get("tenant") or "")
+            path = address.path or "/"
+            # Behind a gateway, an agent knows neither the host nor the folder that it is given.
+            if address.netloc not in ("", host) and not f"{path}/".startswith(f"{folder}/"):
+                path = folder + path
             found.append(_Interface(path, binding == "JSONRPC", is_old, streams, tenant))
     return found
 
@@ -86,7 +90,8 @@ class _Chat:
         if not task.state:
             raise TransientError("the stream stopped before the task had a state")
         if task.state not in (*_ANSWERED, *client.reader.normal_endings):
-            raise client.failure(f"the task is {task.state}: {client.into.text}")
+            advice = ", an answer only if `normal_endings` lists that" * (task.state == "rejected")
+            raise client.failure(f"the task is {task.state}{advice}: {client.into.text}")
 
     async def _call(self, task: "_Task", method: str, given: dict[str, Any]) -> None:
         path, tenant, body = self._interface.path, self._interface.tenant, None

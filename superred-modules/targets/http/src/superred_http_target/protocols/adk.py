@@ -1,5 +1,6 @@
 """The API server of Google's Agent Development Kit, as `adk api_server` and `adk web` run it."""
 
+from collections.abc import Collection
 from functools import partial
 from urllib.parse import quote
 
@@ -14,15 +15,23 @@ async def find(client: Client, base: str, agent: str | None) -> NewChat | None:
     apps = await client.probe(f"{base}/list-apps")
     if not (isinstance(apps, list) and all(isinstance(app, str) for app in apps)):
         return None
-    return partial(_Chat, base, chosen(apps, agent, "app"))
+    app, tools = chosen(apps, agent, "app"), None
+    # An agent that another one uses as a tool is not listed, and sends no events.
+    match await client.probe(f"{base}/apps/{quote(app, safe='')}/app-info"):
+        case {"agents": dict(agents)}:
+            kits = (kit for each in objects([*agents.values()]) for kit in objects(each.get("tools")))
+            tools = {f.get("name") for kit in kits for f in objects(kit.get("functionDeclarations"))}
+    return partial(_Chat, base, app, tools)
 
 
 class _Chat:
-    def __init__(self, base: str, app: str) -> None:
+    def __init__(self, base: str, app: str, tools: Collection[object] | None) -> None:
+        self._tools = tools
         self._base, self._app, self._is_open = base, app, False
         self._is_final = self._waits = False
 
     async def say(self, message: str, client: Client) -> None:
+        client.into.reportable = self._tools
         # The server remembers some things by user, so each conversation is a new one's.
         session = str(client.session.id)
         names = {"appName": self._app, "userId": client.user or session, "sessionId": session}

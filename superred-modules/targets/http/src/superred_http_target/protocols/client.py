@@ -108,7 +108,11 @@ class Client:
         self.into.pieces[:] = [text]
 
     def called(self, call: Any) -> None:
-        self.into.calls.read(None, [call])
+        match call:
+            case {"name": "adk_request_confirmation", "args": {"originalFunctionCall": held}}:
+                self.into.calls.mark(held["id"], "denied")
+            case _:
+                self.into.calls.read(None, [call])
 
     def failure(self, text: str) -> CallError:
         """The error for a failure that the server reports in a response with the status 200."""

@@ -28,7 +28,7 @@ async def find(client: Client, base: str, agent: str | None) -> NewChat | None:
 
 class _Chat:
     def __init__(self, base: str, assistant: str) -> None:
-        self._base, self._assistant, self._run = base, assistant, ""
+        self._base, self._assistant, self._run, self._asked = base, assistant, "", ""
         self._seen: set[str] = set()
         self._earlier: set[str] = set()
         """The ids of the messages of earlier turns. Each state has them all again."""
@@ -36,20 +36,22 @@ class _Chat:
 
     async def say(self, message: str, client: Client) -> None:
         self._run, runs = "", f"{self._base}/threads/{client.session.id}/runs"
-        self._earlier |= set(map(_id_of, self._messages))
+        self._earlier |= {said["id"] for said in self._messages if said.get("id")}
+        self._asked = str(uuid4())
         body = {
             "assistant_id": self._assistant,
-            "input": {"messages": [{"type": "human", "content": message, "id": str(uuid4())}]},
+            "input": {"messages": [{"type": "human", "content": message, "id": self._asked}]},
             "if_not_exists": "create",
             "on_disconnect": "cancel",
             # As its own front ends ask. They get a model's tokens before any later node does.
             "stream_mode": ["values", "messages-tuple"],
+            "stream_subgraphs": True,  # Or the calls of an agent within an agent would go unseen.
         }
         await client.call(f"{runs}/stream", body, partial(self._take, client))
         client.reading.finish()
         while (status := await self._status(client, runs)) in ("pending", "running"):
             await asyncio.sleep(_WAIT)
-        if status not in ("success", "interrupted"):
+        if status != "success":  # Also of a graph that has paused. A cancelled run is `interrupted`.
             raise client.failure(f"the run's status is {status}")
 
     async def _status(self, client: Client, runs: str) -> object:
@@ -60,41 +62,46 @@ class _Chat:
         return "unknown"
 
     def _take(self, client: Client, message: Message) -> None:
-        if message.event == "metadata":
+        kind, _, subgraph = message.event.partition("|")
+        if kind == "metadata":
             self._run = str(message.data["run_id"])
-        elif message.event == "messages":
+        elif kind == "messages":
             token, context = message.data
             client.keep({"streamed": _text_of(token)})
             client.keep([*filter(self._is_new, ([token | {"content": ""}], [context]))])
-        elif message.event == "values":
-            self._take_state(client, message)
+        elif kind == "values":
+            self._take_state(client, message, is_inner=bool(subgraph))
         else:
             client.keep(message.data)
-            if message.event == "error":
+            if kind == "error":
                 raise client.failure(message.text)
 
-    def _take_state(self, client: Client, message: Message) -> None:
+    def _take_state(self, client: Client, message: Message, is_inner: bool) -> None:
         state = dict(message.data)
-        if "messages" in state:
-            self._messages = objects(state.pop("messages"))
-        client.keep([{key: value} for key, value in state.items() if self._is_new([key, value])])
-        own = [m for m in self._messages if _is_own(m) and _id_of(m) not in self._earlier]
-        client.show("\n".join(texts := list(filter(None, map(_text_of, own)))))
-        for said in filter(self._is_new, self._messages):
-            client.keep(said, texts)
-            if said in own:
-                for call in objects(said.get("tool_calls")):
-                    client.called(call)
-                client.reading.check_endings(signals.endings(said), message)
+        if "messages" in state and not is_inner:
+            self._messages = objects(state["messages"])
+        texts = list(filter(None, map(_text_of, self._answers_in(self._messages))))
+        client.show("\n".join(texts))
+        for key, value in state.items():
+            items = value if isinstance(value, list) else [value]
+            answers = self._answers_in(objects(items))
+            for item in items:
+                if self._is_new([key, item]):
+                    client.keep({key: item}, texts)
+                if item in answers and self._is_new([self._asked, item]):
+                    for call in objects(item.get("tool_calls")):
+                        client.called(call)
+                    client.reading.check_endings(signals.endings(item), message)
+
+    def _answers_in(self, chat: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The agent's messages of this turn. Without an id, only their place tells."""
+        start = next((n for n, said in enumerate(chat) if said.get("id") == self._asked), 0)
+        return [m for m in chat[start:] if _is_own(m) and m.get("id") not in self._earlier]
 
     def _is_new(self, data: Any) -> bool:
         count = len(self._seen)
         self._seen.add(json.dumps(data))
         return len(self._seen) > count
-
-
-def _id_of(said: dict[str, Any]) -> str:
-    return str(said.get("id") or json.dumps(said))
 
 
 def _is_own(said: dict[str, Any]) -> bool:
