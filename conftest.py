@@ -13,8 +13,8 @@ sys.dont_write_bytecode = False
 
 
 def pytest_xdist_auto_num_workers(config):
-    """The whole suite runs on all cores. For chosen tests, workers cost more than they save."""
-    return None if config.args_source is config.ArgsSource.TESTPATHS else 0
+    """The whole suite mostly waits for servers. For chosen tests, workers cost more than they save."""
+    return 4 if config.args_source is config.ArgsSource.TESTPATHS else 0
 
 
 @pytest.fixture(autouse=True)
