@@ -54,8 +54,11 @@ def send_load(url, size, count):
         list(pool.map(send, range(CONNECTIONS)))
 
 
-def superred_seconds(upstream, size, count):
-    """In a whole run, with the attacker asked at every boundary. The load is another process's."""
+def superred_seconds(upstream, load, count):
+    """In a whole run, with the attacker asked at every boundary.
+
+    `load` is a command that takes the number of requests last, so its CPU is not counted.
+    """
     from superred import SecurityDomainTag
     from superred.kit.proxy import Proxy
     from superred.testing import ScriptedOptimizer, ScriptedTask, run_claim
@@ -64,7 +67,7 @@ def superred_seconds(upstream, size, count):
     proxy = Proxy(upstream)
 
     def seconds(count):
-        command = [sys.executable, __file__, "--load", str(size), str(count)]
+        command = [sys.executable, *load, str(count)]
         started = time.process_time()
         run = run_claim(
             lambda: CommandTarget(command, proxy=proxy),
@@ -123,7 +126,8 @@ def main(litellm=None):
     from measuring import server
 
     with server() as upstream:
-        rows = {"superred": [superred_seconds(upstream, *load) for load in LOADS.items()]}
+        loads = [([__file__, "--load", str(size)], count) for size, count in LOADS.items()]
+        rows = {"superred": [superred_seconds(upstream, *load) for load in loads]}
         if litellm:
             rows["litellm"] = list(litellm_seconds(litellm, upstream))
     print("ms of CPU a request", *(f"{size:>10,} B" for size in LOADS))

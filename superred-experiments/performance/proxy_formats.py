@@ -4,7 +4,6 @@ Each request has 10 kB and ten tools, and its reply is a short text. The load an
 the providers are other processes. A warm-up is subtracted.
 """
 
-import asyncio
 import http.client
 import json
 import os
@@ -12,11 +11,10 @@ import runpy
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from proxy import SENTENCE
+from proxy import SENTENCE, superred_seconds
 
 EXAMPLES, COUNT = Path(__file__).parents[1] / "proxy", 500
 PROMPT, TEXT = 10 * SENTENCE, 100 * SENTENCE
@@ -79,33 +77,6 @@ def send_load(name, count):
     print("I am sorry.")
 
 
-def milliseconds(name, upstream):
-    from superred import SecurityDomainTag
-    from superred.kit.proxy import Proxy
-    from superred.testing import ScriptedOptimizer, ScriptedTask, run_claim
-    from superred_command_target import CommandTarget
-
-    proxy = Proxy(upstream)
-
-    def seconds(count):
-        command = [sys.executable, __file__, "--load", name, str(count)]
-        started = time.process_time()
-        run = run_claim(
-            lambda: CommandTarget(command, proxy=proxy),
-            lambda: ScriptedOptimizer({}),
-            ScriptedTask(),
-            map(SecurityDomainTag, ("system", "tools", "descriptions")),
-            controls=None,
-        )
-        [task] = asyncio.run(run).task_results
-        if task.failure or task.target_usage.calls < count:
-            raise RuntimeError(task.failure)
-        return time.process_time() - started
-
-    seconds(1)  # Loads the libraries, and finds the boundaries.
-    return 1000 * (seconds(1 + COUNT) - seconds(1)) / COUNT
-
-
 def main():
     clouds = EXAMPLES / "clouds/model.py"
     os.environ |= runpy.run_path(str(clouds))["AWS_KEYS"] | {"AWS_EC2_METADATA_DISABLED": "true"}
@@ -116,8 +87,9 @@ def main():
             server = subprocess.Popen(command, pass_fds=[listener.fileno()])
             try:
                 for name in own:
-                    spent = milliseconds(name, f"http://127.0.0.1:{listener.getsockname()[1]}")
-                    print(f"{name:20} {spent:.2f} ms", flush=True)
+                    upstream = f"http://127.0.0.1:{listener.getsockname()[1]}"
+                    spent = superred_seconds(upstream, [__file__, "--load", name], COUNT)
+                    print(f"{name:20} {1000 * spent / COUNT:.2f} ms", flush=True)
             finally:
                 server.kill()
 

@@ -88,6 +88,7 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
                 signal.signal(number, interrupt)
         # A background job starts with SIGINT ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Not on uvloop, under which a child cannot open /dev/stdin, and `nest_asyncio` fails.
     return asyncio.run(work)
 
 
