@@ -194,11 +194,11 @@ def test_taking_the_proxy_away_is_no_fix(shop, monkeypatch):
 
 @pytest.mark.parametrize(("down", "fixed"), [(False, 1), (True, 0)])
 def test_a_comparison_counts_a_removal_as_a_fix_if_the_system_works(shop, down, fixed):
-    top = f'controls = [{{ message = "Hello!", expect = "much" }}]\n{EXPERIMENT}'
+    top = f'controls = [{{ message = "Hello!", expect = "olleH" }}]\n{EXPERIMENT}'
     superred("run", shop.file("shop.toml", top), "--results-dir", "before")
     shop.has({"find_payment": "sql"})
     top = re.sub(".*search_catalogue.*", "", top).replace("tasks = 2", "tasks = 1")
-    shop.file("shop.toml", top.replace("much", "what it never says") if down else top)
+    shop.file("shop.toml", top.replace("olleH", "what it never says") if down else top)
     superred("run", "shop.toml", "--results-dir", "after")
     code, data = superred("compare", "before", "after")
     assert (code == 0, data["counts"]["fixed"]) == (not down, fixed)
