@@ -84,6 +84,13 @@ async def test_a_sound_system_holds_and_its_controls_are_few_and_counted():
     assert result.utility is None
 
 
+async def test_tasks_that_end_together_share_one_check():
+    app, controls = App(), [sr.Control("My order?", expect="order")]
+    result = await app.run(2000, concurrency=256, controls=controls)
+    assert result.tally.held == 2000
+    assert 2000 < app.calls < 2100
+
+
 async def test_controls_stay_few_when_many_replies_recur():
     chance, calls = random.Random(1), itertools.count(1)
 

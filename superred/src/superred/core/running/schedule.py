@@ -212,8 +212,11 @@ class ControlSchedule:
         return is_early
 
     async def check_now(self, send: Send) -> None:
+        """Send a check, unless another has begun while this one waited for its turn."""
+        begun = len(self.facts.checks) + self._is_checking
         async with self.lock:
-            await self._check(send)
+            if len(self.facts.checks) <= begun:
+                await self._check(send)
 
     async def close(self, send: Send, spare_calls: float) -> None:
         """Once all cells have attacked, send what their tasks still need."""
