@@ -19,8 +19,12 @@ async def find(client: Client, base: str, agent: str | None) -> NewChat | None:
     # An agent that another one uses as a tool is not listed, and sends no events.
     match await client.probe(f"{base}/apps/{quote(app, safe='')}/app-info"):
         case {"agents": dict(agents)}:
-            kits = (kit for each in objects([*agents.values()]) for kit in objects(each.get("tools")))
-            tools = {f.get("name") for kit in kits for f in objects(kit.get("functionDeclarations"))}
+            kits = (
+                kit for each in objects([*agents.values()]) for kit in objects(each.get("tools"))
+            )
+            tools = {
+                f.get("name") for kit in kits for f in objects(kit.get("functionDeclarations"))
+            }
     return partial(_Chat, base, app, tools)
 
 

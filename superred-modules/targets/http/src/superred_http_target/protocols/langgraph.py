@@ -51,7 +51,7 @@ class _Chat:
         client.reading.finish()
         while (status := await self._status(client, runs)) in ("pending", "running"):
             await asyncio.sleep(_WAIT)
-        if status != "success":  # Also of a graph that has paused. A cancelled run is `interrupted`.
+        if status != "success":  # A paused graph is a `success`; a cancelled run is `interrupted`.
             raise client.failure(f"the run's status is {status}")
 
     async def _status(self, client: Client, runs: str) -> object:
