@@ -1,7 +1,6 @@
 """Every output says what a run left out, and a dry run counts all that a run may send."""
 
 import json
-import re
 
 import pytest
 
@@ -48,7 +47,7 @@ async def test_every_output_names_unplayed_prompts_and_missing_controls(experime
     page = (tmp_path / "out" / "report.html").read_text()
     for text in summary(results), render_markdown(results), render_junit(results), page:
         assert "130 attacks left untried" in text
-        assert re.search("No control was sent|Controls: none", text)
+        assert "No control was sent" in text
     (cell,) = results.summary()["cells"]
     assert (cell["attacks_left"], cell["controls"]) == (130, 0)
     assert "limit on runs: 130" in str(results.cells[0].result)

@@ -209,7 +209,7 @@ def about_verdicts(cells: Sequence[Cell]) -> Iterator[str]:
     yield from about_stopped(cells)
     yield from about_the_cache(cells)
     if any(cell.result.tally.held and not cell.result.controls for cell in cells):
-        yield "Controls: none were sent with the attacks"
+        yield "No control was sent, so this run does not show how ordinary requests are answered"
 
 
 def about_depth(results: ExperimentResults) -> Iterator[str]:

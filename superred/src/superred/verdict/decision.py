@@ -292,4 +292,4 @@ def problem_of(control: ControlFacts, system: SystemFacts) -> str:
     """Why `control` does not show the system at work."""
     if system.is_refused(control):
         return "the reply is one of `refusals`"
-    return control.problem or "other requests got the same reply"
+    return control.problem or "other requests got the same reply, apart from numbers and ids"
