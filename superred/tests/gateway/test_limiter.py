@@ -46,7 +46,9 @@ async def test_concurrency_adapts_to_a_server_that_takes_few_calls_at_once():
     assert len(model.requests) < 550  # Retrying all at once would take thousands.
 
 
-@pytest.mark.parametrize("when", ["3600", formatdate(time.time() + 7200, usegmt=True)])
+@pytest.mark.parametrize(
+    "when", ["3600", formatdate(time.time() + 7200, usegmt=True)], ids=["seconds", "date"]
+)
 async def test_a_wait_of_hours_stops_the_run_instead_of_hanging_it(when):
     model = ScriptedModel(Reply(status=429, headers={"Retry-After": when}))
     with pytest.raises(errors.FatalError, match="retry after"):
