@@ -161,7 +161,7 @@ class ControlSchedule:
         """`task`, which has just ended, with the window in which it ran."""
         if not self.checker.controls:
             return task
-        window = Window(checks_before, len(self.facts.checks) + self._is_checking)
+        window = Window(checks_before, self._checks_begun)
         return with_fields(task, runs=tuple([with_fields(r, window=window) for r in task.runs]))
 
     def add_run(self, run: RunFacts) -> None:
@@ -213,7 +213,7 @@ class ControlSchedule:
 
     async def check_now(self, send: Send) -> None:
         """Send a check, unless another has begun while this one waited for its turn."""
-        begun = len(self.facts.checks) + self._is_checking
+        begun = self._checks_begun
         async with self.lock:
             if len(self.facts.checks) <= begun:
                 await self._check(send)
@@ -256,6 +256,10 @@ class ControlSchedule:
         """The most that the replies now in doubt should take: one for each copy, and one more."""
         doubtful = self._recurring if self._has_unconfirmed_reply() else ()
         return sum(self.facts.sightings[key].total() + 1 for key in doubtful)
+
+    @property
+    def _checks_begun(self) -> int:
+        return len(self.facts.checks) + self._is_checking
 
     @staticmethod
     def _most_early(replies: int) -> int:
