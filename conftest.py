@@ -13,7 +13,7 @@ sys.dont_write_bytecode = False
 
 
 def pytest_xdist_auto_num_workers(config):
-    """The whole suite mostly waits for servers. A few chosen tests are quicker without workers."""
+    """Many tests wait for servers, so four workers suit two cores. Chosen tests need none."""
     return 4 if config.args_source is config.ArgsSource.TESTPATHS else 0
 
 
