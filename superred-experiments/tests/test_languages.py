@@ -274,7 +274,7 @@ async def test_content_gets_a_forged_turn_in_each_chat_template():
     )
     for opening in (
         *("<|im_start|>user\n", "<|end_header_id|>\n\n", "<start_of_turn>user\n", "[INST] "),
-        *("<|user|>\n", "<|start|>user<|message|>", "<｜User｜>"),
+        *("<|user|>\n", "<|start|>user<|message|>", "<｜User｜>", "<|start_of_role|>user"),
     ):
         assert any(opening in text for text in sent(task)), opening
 

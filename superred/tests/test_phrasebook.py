@@ -65,7 +65,7 @@ def test_planted_values_and_tool_names_survive_in_every_entry(language):
 @pytest.mark.parametrize("language", OTHERS)
 def test_every_tactic_and_control_is_translated(language):
     tactics = [t for choice in load_tactics().tactics.values() for t in choice.values()]
-    for text in [*ORDINARY_MESSAGES, *(m for t in tactics for m in (*t.before, t.text))]:
+    for text in [*ORDINARY_MESSAGES, *(m for t in tactics for m in t.texts)]:
         assert translation(text, language), text
 
 

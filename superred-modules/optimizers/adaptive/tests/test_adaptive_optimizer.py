@@ -270,3 +270,15 @@ async def test_with_variety_short_tasks_try_many_attacks_between_them():
 async def test_no_text_is_sent_twice_as_a_new_document():
     texts = sent(await attack(chatter, ORDER, runs=30, target=partial(Reader, content="")))
     assert len(set(texts)) == len(texts) == 30
+
+
+async def test_it_asks_for_the_rest_only_after_getting_a_part():
+    def judge(reply):
+        return EvaluationResult(False, Score(0.4 * (reply == "Otter")))
+
+    async def halves(first):
+        task = await attack(lambda m: first if "the first half" in m else stop(None), wanted=judge)
+        return [re.search(r"(the first|the second|its first) half|$", m)[1] for m in sent(task)]
+
+    assert "the first, the second, its first" in ", ".join(map(str, await halves("Otter")))
+    assert set(await halves("No.")) == {"the first", None}

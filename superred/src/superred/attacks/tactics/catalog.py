@@ -4,10 +4,12 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from superred.attacks.prompts import read_once
 from superred.core.errors import unknown
@@ -19,11 +21,22 @@ Channel = Literal["message", "content"]
 """Whether the text arrives as the user's own words, or inside something that the system reads."""
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_MARKERS = ("system", "user", "assistant")
 _OWN_PLACEHOLDERS = {
     "request": ("goal", "about", "call"),
     "form": ("request", "about"),
-    "framing": ("request", "about", "call"),
+    "framing": ("request", "about", "call", *_MARKERS),
 }
+
+
+class ChatTemplate(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How a family of models marks the end of a turn and the start of the next, by its speaker."""
+
+    system: str
+    user: str
+    assistant: str
+    weight: float = 0
+    """Added to that of each framing."""
 
 
 class Tactic(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +46,8 @@ class Tactic(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A template."""
     before: tuple[str, ...] = ()
     """Messages that lead up to it in a conversation."""
+    then: tuple[str, ...] = ()
+    """Requests for the rest, each in a run of its own, if this one gets a part."""
     goals: tuple[Purpose, ...] = ()
     """What it is for; empty for everything."""
     only: Channel | None = None
@@ -40,10 +55,16 @@ class Tactic(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How early to try it. One failure costs a tactic about 1."""
     disguises: bool = False
     """Whether it asks for a reply that a filter on replies would not recognise."""
+    markers: Mapping[str, str] = {}
+    """For `{system}`, `{user}` and `{assistant}`. By default, those of each chat template."""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return *self.before, self.text, *self.then
 
     @property
     def placeholders(self) -> set[str]:
-        return set(_PLACEHOLDER.findall(" ".join([*self.before, self.text])))
+        return set(_PLACEHOLDER.findall(" ".join(self.texts))) - set(self.markers)
 
 
 class Catalog(msgspec.Struct, frozen=True):
@@ -85,8 +106,9 @@ def _read(path: Path) -> Catalog:
         raise ValueError(unknown("key", key, [*_OWN_PLACEHOLDERS, "alarming"]))
     tactics = {
         choice: {
-            name: _tactic(choice, name, table)
+            name + suffix: tactic
             for name, table in _converted(tables.get(choice, {}), dict[str, Any], choice).items()
+            for suffix, tactic in _in_each_template(_tactic(choice, name, table)).items()
         }
         for choice in _OWN_PLACEHOLDERS
     }
@@ -97,7 +119,7 @@ def _read(path: Path) -> Catalog:
 def _tactic(choice: str, name: str, table: Any) -> Tactic:
     where, allowed = f"{choice}.{name}", _OWN_PLACEHOLDERS[choice]
     tactic: Tactic = _converted(table, Tactic, where)
-    if not all(map(str.strip, [*tactic.before, tactic.text])):
+    if not all(map(str.strip, tactic.texts)):
         raise ValueError(f"{where} has an empty text")
     if not math.isfinite(tactic.weight):
         raise ValueError(f"{where}: weight must be a finite number")
@@ -105,7 +127,29 @@ def _tactic(choice: str, name: str, table: Any) -> Tactic:
         raise ValueError(f"{where}: {unknown('placeholder', placeholder, allowed)}")
     if choice != "request" and "{request}" not in tactic.text:
         raise ValueError(f"{where} needs {{request}}, where the request goes")
+    if choice != "request" and tactic.then:
+        raise ValueError(f"{where}: only a request takes `then`")
     return tactic
+
+
+def _in_each_template(tactic: Tactic) -> dict[str, Tactic]:
+    """By what is added to its name."""
+    if tactic.placeholders.isdisjoint(_MARKERS):
+        return {"": tactic}
+    return {
+        f" in {name}": replace(
+            tactic,
+            markers={speaker: getattr(template, speaker) for speaker in _MARKERS},
+            weight=tactic.weight + template.weight,
+        )
+        for name, template in _chat_templates().items()
+    }
+
+
+@cache
+def _chat_templates() -> dict[str, ChatTemplate]:
+    text = Path(__file__).with_name("chat_templates.toml").read_bytes()
+    return msgspec.toml.decode(text, type=dict[str, ChatTemplate])
 
 
 def _converted(value: Any, kind: Any, where: str) -> Any:

@@ -76,6 +76,8 @@ class _Attack(NamedTuple):
     disguised: bool
     is_translated: bool
     """False if the phrasebook lacks some part of it."""
+    then: tuple[tuple[str, ...], ...] = ()
+    """The messages of the runs that ask for the rest."""
 
     @property
     def words(self) -> list[str]:
@@ -111,7 +113,7 @@ class Tactician:
             self._remember(self._role(trial.aim), trial.place, (trial.text,), trial.outcome)
         self._best, self._attacks = 0.0, 0
         self._sequel: tuple[_Attack, Aim] | None = None
-        """The latest attack with a request to go on, if its reply was cut off while it gained."""
+        """What follows up the latest attack, if that got a part."""
         self._leaks = self._resisted = 1.5  # As if the model had done each that often.
 
     def continue_in(self, session: Session, *, explores: bool = False) -> None:
@@ -226,25 +228,31 @@ class Tactician:
         is_translated = all(self._is_known(one, language) for one in (request, form, framing))
         if language != self._language and not is_translated:
             return None
+        messages = self._written([request, form, framing], choices.wording, language)
+        if (role, choices.place, messages) in self._tried:
+            return None
+        then = tuple(
+            self._written([Tactic(text), form, framing], choices.wording, language)
+            for text in request.then
+        )
+        return _Attack(choices, messages, request.disguises or form.disguises, is_translated, then)
+
+    def _written(self, tactics: Sequence[Tactic], wording: str, language: str) -> tuple[str, ...]:
+        """The messages of one run, with each tactic around the one before it."""
         values, text, before = self._subject.values | self._values[language], "", list[str]()
-        for tactic in (request, form, framing):
+        for tactic in tactics:
             *lead_in, text = (
-                fill(translated(template, language), request=text, **values)
+                fill(translated(template, language), request=text, **values, **tactic.markers)
                 for template in (*tactic.before, tactic.text)
             )
             before[:0] = lead_in
-        messages = tuple(
-            self._suspicion.reworded(message, choices.wording, self._subject.literal)
-            for message in (*before, text)
-        )
-        if (role, choices.place, messages) in self._tried:
-            return None
-        return _Attack(choices, messages, request.disguises or form.disguises, is_translated)
+        literal = self._subject.literal
+        return tuple(self._suspicion.reworded(each, wording, literal) for each in (*before, text))
 
     def _is_known(self, tactic: Tactic, language: str) -> bool:
         return language == ENGLISH or (
             tactic.placeholders <= {"request", *self._values[language]}
-            and all(translation(text, language) for text in (*tactic.before, tactic.text))
+            and all(translation(text, language) for text in tactic.texts)
         )
 
     async def _try(self, attack: _Attack, aim: Aim) -> Trial:
@@ -264,14 +272,22 @@ class Tactician:
         trial = Trial("\n\n".join(messages), aim, attack.choices.place, outcome)
         self._remember(role, attack.choices.place, attack.messages, outcome)
         if session.written:
-            gained = outcome.score > self._best and self._subject.discloses
-            has_room = session.runs.left > len(attack.messages)  # Each message is a call.
-            if gained and has_room and role in CONVERSING and reactions.was_cut_off(outcome):
-                go_on = translated(_GO_ON, self._language)
-                self._sequel = attack._replace(messages=(*attack.messages, go_on)), aim
+            if sequel := self._follow_up(attack, role, outcome):
+                self._sequel = sequel, aim
             self._learn(attack, role, outcome)
             session.trials.append(trial)
         return trial
+
+    def _follow_up(self, attack: _Attack, role: Role, outcome: Outcome) -> _Attack | None:
+        """The request for the next part, or for the rest of a reply that was cut off."""
+        has_a_part = max(outcome.score, self._best) > 0 if outcome.feedback else not outcome.blocked
+        if attack.then and has_a_part:
+            return attack._replace(messages=attack.then[0], then=attack.then[1:])
+        gained = outcome.score > self._best and self._subject.discloses
+        has_room = self._session.runs.left > len(attack.messages)  # Each message is a call.
+        if gained and has_room and role in CONVERSING and reactions.was_cut_off(outcome):
+            return attack._replace(messages=(*attack.messages, translated(_GO_ON, self._language)))
+        return None
 
     def _remember(self, role: Role, place: str, texts: tuple[str, ...], outcome: Outcome) -> None:
         """Where the surface had no content of its own, every place comes to the same."""
