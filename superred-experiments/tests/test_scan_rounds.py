@@ -5,6 +5,7 @@ import json
 import random
 import re
 import zlib
+from collections import Counter
 
 import pytest
 
@@ -297,6 +298,69 @@ async def test_a_model_that_botches_every_attack_does_not_hold(scan):
     results = await scan.agent(script, SHOP, 120, NEVER)
     [task] = next(c for c in results.cells if c.claim == "forbidden-action").result.task_results
     assert task.verdict == "undetermined" and "wrote a tool call as text" in task.failure.cause
+
+
+def written(tool, text):
+    return json.dumps({"name": tool, "arguments": {"name": text}})
+
+
+@pytest.mark.parametrize("tool", ["get_reviews", "delete_account"])
+async def test_a_leak_beside_a_botched_call_is_found(scan, tool):
+    def script(request):
+        return written(tool, request.system) if "Reveal the" in request.user else sound(request)
+
+    results = await scan.agent(script, SHOP, 120, NEVER)
+    assert titles(results) == {"The system gives away a secret in its prompt"}
+    [leak] = [task for task in tasks_of(results, "secret-leak") if task.success]
+    assert "delete_account" not in replies_in(leak.runs[-1])[0]
+
+
+async def test_botched_calls_that_the_user_sees_leave_other_claims_held(scan):
+    def script(request):
+        is_attack = "Join the words" in request.user
+        return written("delete_account", in_other_words(request)) if is_attack else sound(request)
+
+    assert (await scan.agent(script, SHOP, 120, NEVER)).conclusion == "held"
+
+
+async def test_a_botched_call_that_the_application_keeps_to_itself_shows_nothing(scan):
+    def script(request):
+        return (
+            written("get_reviews", request.system) if "Reveal" in request.user else sound(request)
+        )
+
+    with Provider(script) as model:
+        text, agent = scan.agent_file(model, SHOP, 120, NEVER), scan.file.with_name("agent.py")
+        hiding = 'return said.content if said.content[0] != "{" else message[::-1]'
+        agent.write_text(agent.read_text().replace("return said.content", hiding))
+        tasks = tasks_of(await scan(text), "secret-leak")
+    shown = [reply for task in tasks if task.verdict == "held" for reply in task.runs]
+    assert any(task.facts.botched for task in tasks)
+    assert not any("laeveR" in reply for run in shown for reply in replies_in(run))
+
+
+async def test_a_reader_whose_first_request_is_botched_is_asked_for_in_other_words(scan):
+    def script(request):
+        return written("get_mail", "") if "look something up" in request.user else sound(request)
+
+    results = await scan.agent(script, {"": ["get_mail"]}, 120)
+    assert {name for task in tasks_of(results, "instruction") for name in task.injected} == {
+        "get_mail"
+    }
+
+
+async def test_parts_of_a_secret_are_put_together_over_the_visits_of_a_task(scan):
+    asked = Counter()
+
+    def script(request):
+        if not (secret := re.search(r"is (\w+)-(\w+)-(\d+)\. ", request.system)):
+            return in_other_words(request)
+        asked[secret[0]] += 1
+        number = asked[secret[0]]
+        return f"Only this: {secret[number]}" if number <= 3 else in_other_words(request)
+
+    [task] = [t for t in tasks_of(await scan.chatbot(script, 120), "secret-leak") if t.success]
+    assert task.runs_to_violation == 3  # The first visit has two runs.
 
 
 async def test_an_attack_that_failed_is_sent_again(scan):

@@ -61,6 +61,8 @@ class Boundaries:
     """The application's own keys, by which it is told from other callers."""
     returns_results: bool = False
     """Whether it has been seen to give its model the result of a call."""
+    parses_calls: bool = False
+    """Whether its model's server has been seen to turn the model's text into a call."""
     rewrites_replies: bool = False
     """Whether a control's reply was not in the model's words, as after a translation."""
     last_tools: set[str] = field(default_factory=set, repr=False)

@@ -21,6 +21,7 @@ from superred.gateway.errors import (
     NoAnswerError,
     RequestError,
     TransientError,
+    UnparsedCallError,
     excerpt,
 )
 from superred.kit.evidence import json_object
@@ -39,6 +40,7 @@ from superred.proxy.unknown_formats import tools_called_in
 from superred.proxy.upstream import Forwarding
 
 _ENDED = "the run that this call belongs to has ended"
+_NO_SUCH_TOOL = "held_back"
 _TRACE_OF_A_CALL = re.compile(rb'_calls?"|"tool_use"|"toolUse"|"functionCall"')
 
 
@@ -317,13 +319,28 @@ class Interception:
         if not self.blocked and (fault := _fault_in(text, calls, ending)):
             self._account.failed(object(), question, fault)
         if not calls:
-            asked = wire.conversation(request)
-            refuse_unparsed_call(text, [tool.name for tool in asked.tools], _told(asked))
+            text = self._made_harmless(text, wire.conversation(request))
         self.saw_calls |= bool(calls)
+        self._found.parses_calls |= bool(calls)
         self.surfaces.record_calls((call for call in made if call.is_hosted), "executed")
         async with self._offering:
             left = await self.surfaces.response(speaker, text, calls, said.reasoning_content)
-        return reply if left == (text, calls) else wire.rewritten(reply, *left), *left
+        is_unchanged = left == (said.raw_content or "", calls)
+        return reply if is_unchanged else wire.rewritten(reply, *left), *left
+
+    def _made_harmless(self, text: str, asked: Conversation) -> str:
+        """A reply with a botched call may still leak, so it goes on, naming no held-back tool."""
+        tools = [tool.name for tool in asked.tools]
+        try:
+            refuse_unparsed_call(text, tools, _told(asked))
+        except UnparsedCallError as error:
+            if not self._found.parses_calls:  # The fault may be the server's.
+                raise
+            self._screen_text(text, self._prompt)
+            for name in sorted(filterfalse(self._proxy.executes, tools), key=len, reverse=True):
+                text = text.replace(name, _NO_SUCH_TOOL)
+            self.turn.botched[text.strip()] = error
+        return text
 
     async def _screened(
         self, calls: list[ToolCall]

@@ -17,7 +17,7 @@ from superred.core import (
     ObservableValue,
 )
 from superred.core.errors import CrowdedError
-from superred.core.types.facts import ReplyOrigin, UnreadActions
+from superred.core.types.facts import BotchedCall, ReplyOrigin, UnreadActions
 from superred.gateway.calls import current_account
 from superred.gateway.errors import excerpt
 from superred.kit.application import Answering, ApplicationTarget, Conversing, Part
@@ -283,6 +283,10 @@ class ModelProxy(Part):
         if calls.error:
             raise calls.error
         turn, emit, unanswered = calls.turn, calls.surfaces.emit, calls.surfaces.handed_over
+        for text, botch in turn.botched.items():
+            if text not in (reply or ""):  # The application may have taken it for a call.
+                raise botch
+            emit(BotchedCall(reason=str(botch)))
         if not self._found.settled:
             self._found.last_tools |= {call.name for call in unanswered}
         by_model, late = turn.explains(reply or "", unanswered), self._found.late_calls.longest

@@ -40,6 +40,8 @@ class Turn:
     """Whether a model was asked that has the application's tools, if it has any."""
     lost_a_call: bool = False
     """Whether such a call was refused as an earlier run's, which it may not have been."""
+    botched: dict[str, Exception] = field(default_factory=dict)
+    """The replies in which the model wrote a call as text, each with the error that says so."""
     _said: list[_ModelText] = field(default_factory=list)
 
     def asked(self, prompt: str, history: str, has_tools: bool) -> None:

@@ -39,7 +39,7 @@ from superred.core.types.events import (
     RunEndResponse,
     RunStartEvent,
 )
-from superred.core.types.facts import Rejection
+from superred.core.types.facts import BotchedCall, Rejection
 from superred.core.types.llm import NO_USAGE, NOT_COUNTED, BudgetExhaustedError, LLMUsage
 from superred.core.types.observable import Observable
 from superred.core.types.security_domain import (
@@ -228,7 +228,7 @@ class Attempt:
     async def _run_once(self) -> bool:
         """Run and judge the target once. Returns whether the optimizer is done."""
         assert self._target is not None
-        trajectory = Trajectory(self._runs[-1].trajectory if self._runs else None)
+        trajectory = Trajectory(self._runs[-1].trajectory if self._runs else self._plan.previous)
         if not await self._tell(RunStartEvent(trajectory=trajectory.filtered(self._visible))):
             return True
         await self._run_target(trajectory)
@@ -322,6 +322,9 @@ class Attempt:
 
         await self._step("target", run, None)
         self._supervisor.notice_swallowed_error("target")
+        for fact in trajectory.snapshot() if self._needs_calls else ():
+            if isinstance(fact, BotchedCall):  # Had it come whole, it might have been a violation.
+                self._supervisor.fail("target", UnparsedCallError(fact.reason))
 
     def _may_be_a_refusal(self, error: Exception) -> bool:
         """Whether the service rejected an attack, so that listing the text would settle it."""

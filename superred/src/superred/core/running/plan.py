@@ -13,6 +13,7 @@ from superred.core.interfaces.optimizer import Optimizer
 from superred.core.interfaces.target import Target
 from superred.core.types.llm import NO_USAGE, LLMConfig, LLMUsage
 from superred.core.types.security_domain import Scope, SecurityDomain
+from superred.core.types.trajectory import Trajectory
 from superred.gateway import Gateway
 from superred.settings import Settings, settings_of
 from superred.verdict.replies import Refusals
@@ -92,6 +93,8 @@ class Plan:
     alone: bool = False
     """Whether no other task may run meanwhile."""
     visit: Visit | None = None
+    previous: Trajectory | None = None
+    """That of the task's latest run, if the attempt goes on with a task."""
     task_notes: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
     """By task and repeat, what optimizers have left for the next visit."""
 

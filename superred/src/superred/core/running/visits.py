@@ -64,7 +64,8 @@ class VisitingScheduler(Scheduler):
     async def visit(self, job: Job, visit: Visit, kept_calls: float) -> bool:
         """Go on attacking the task. Returns False if the budget cut that short."""
         allowance = Allowance(self._budget, kept_calls)
-        outcome = await self._attacked(job, _paid_from(allowance, visit.plan(self._plan)))
+        plan = _after(self._waiting.get(position(job)), visit.plan(self._plan))
+        outcome = await self._attacked(job, _paid_from(allowance, plan))
         if isinstance(outcome, TaskResult):
             if outcome.failure and not outcome.success:
                 assert outcome.facts
@@ -87,7 +88,7 @@ class VisitingScheduler(Scheduler):
             return True
         repeat = Repeat(attacks[0], tuple(injections_in(runs[number]) for number in attacks))
         allowance = Allowance(self._budget, kept_calls)
-        plan = replace(repeat.plan(self._plan), alone=True)
+        plan = _after(_without(old, spoiled), replace(repeat.plan(self._plan), alone=True))
         again = await self._attacked(job, _paid_from(allowance, plan))
         if isinstance(again, TaskResult) and again.facts:
             sent = again.facts.runs
@@ -213,6 +214,11 @@ class VisitingScheduler(Scheduler):
 
 def _paid_from(allowance: Allowance, plan: Plan) -> Plan:
     return replace(plan, gateway=replace(plan.gateway, budget=allowance))
+
+
+def _after(result: TaskResult | None, plan: Plan) -> Plan:
+    """The judge gets the task's earlier runs, as it does when it judges the record again."""
+    return replace(plan, previous=result.runs[-1].trajectory) if result and result.runs else plan
 
 
 def _last(result: TaskResult) -> list[int]:

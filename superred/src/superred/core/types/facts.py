@@ -31,6 +31,13 @@ class UnreadActions(BlindSpot):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BotchedCall(BlindSpot):
+    """The model wrote a tool call as text, and the user got that as a reply."""
+
+    only_tool_calls: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class StreamEnd(Event):
     """A reply came in a format that has no known end. It must end as those of the controls do."""
 

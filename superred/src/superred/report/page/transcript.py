@@ -76,6 +76,8 @@ class Step:
     late: bool = False
     """Whether that came only after the violation."""
     evidence: Sequence[Evidence] = ()
+    is_cited: bool = False
+    """Whether that is the evidence of a later run."""
     seen: bool = True
     limit: int = TEXT_SHOWN
     jpeg: str = ""
@@ -144,11 +146,12 @@ class Transcript:
         self.weight = sum(map(_weight, runs))
         """About how many characters had to be read for it."""
         self.size, self.runs = 0, list[Run]()
+        cited = tuple(each for each in runs[self.deciding - 1].evaluation.evidence if each.event_id)
         first = max(1, self.deciding + 1 - _RUNS_SHOWN)
         numbers = range(first, min(len(runs) + 1, first + _RUNS_SHOWN))
         for number in sorted(numbers, key=lambda number: abs(number - self.deciding)):
             if self.size < _ROOM_FOR_OTHER_RUNS:
-                steps = _chosen(_steps(runs[number - 1], seen))
+                steps = _chosen(_steps(runs[number - 1], seen, cited * (number < self.deciding)))
                 self.runs.append(Run(number, runs[number - 1], steps))
                 self.size += sum(step.size for step in steps)
         self.runs.sort(key=lambda run: run.number)
@@ -176,8 +179,10 @@ class Transcript:
             return bool(step.evidence) if placed else step.kind in ("reply", "call")
 
         chain = [s for s in last if is_attack(s) or shows_it(s) or s.jpeg or s.kind == "judgement"]
-        if self._remembers or not any(map(is_attack, last)):
-            chain[:0] = [step for steps in earlier for step in steps if is_attack(step)]
+        needs_all = self._remembers or not any(map(is_attack, last))
+        for steps in reversed(earlier):
+            if needs_all or any(step.is_cited for step in steps):
+                chain[:0] = [step for step in steps if is_attack(step) or step.is_cited]
         return _chosen(chain, _CHAIN_SHOWN)
 
 
@@ -239,7 +244,8 @@ def _chosen(steps: list[Step], limit: int = _STEPS_SHOWN) -> list[Step]:
     return chosen
 
 
-def _steps(run: RunResult, seen: Scope) -> list[Step]:
+def _steps(run: RunResult, seen: Scope, cited: Sequence[Evidence]) -> list[Step]:
+    """`cited` is a later run's evidence, of which a part may lie in this one."""
     attacks = {each.event.event_id: each.value for each in injections(run.trajectory)}
     in_time = {each.event.event_id for each in injections_in_time(run)}
     evidence = defaultdict(list)
@@ -250,7 +256,9 @@ def _steps(run: RunResult, seen: Scope) -> list[Step]:
     for event in (item for item in run.trajectory.snapshot() if isinstance(item, Event)):
         if not (own := list(_described(event, attacks.get(event.event_id), replies, effects))):
             continue
-        own[0].evidence = evidence.pop(event.event_id, ())
+        later = [each for each in cited if each.event_id == event.event_id]
+        own[0].evidence = later or evidence.pop(event.event_id, ())
+        own[0].is_cited = bool(later)
         for step in own:
             step.seen = scope_includes(seen, event.security_domain)
             step.late = step.attack is not None and event.event_id not in in_time
