@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -14,6 +15,7 @@ from superred.analysis.replay import Replay, recordings_in
 from superred.analysis.statistics import spending
 from superred.kit.dialogue import USER_TAG
 from superred.kit.surfaces import ask
+from superred.report.replay import as_text
 from superred.testing import (
     Fault,
     ScriptedModel,
@@ -197,7 +199,10 @@ async def test_an_outage_is_no_fix(outage):
 
     recordings = recordings_in(sr.ExperimentResults([sr.Cell("a", "user", before)]))
     assert (await Replay(down.controller(), recordings).run()).conclusion == "inconclusive"
-    assert (await Replay(App().controller(), recordings).run()).conclusion == "held"
+    unverified = await Replay(App().controller(), recordings).run()
+    assert unverified.conclusion == "held" and "the fix is unverified" in as_text(unverified)
+    checked = replace(App().controller(), controls=[sr.Control("My order?", expect="order")])
+    assert "unverified" not in as_text(await Replay(checked, recordings).run())
     assert (await LeastAccessSearch(down.controller()).run()).conclusion == "inconclusive"
 
 

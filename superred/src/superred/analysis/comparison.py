@@ -10,7 +10,7 @@ from superred.analysis.cells import CellKey, telling_axes
 from superred.analysis.outline import Outline, Run, Side, outlines
 from superred.analysis.paired import SIGNIFICANCE, SignTest, holm
 from superred.analysis.pairing import TaskRef, pair_tasks
-from superred.analysis.removal import gone_between
+from superred.analysis.removal import gone_between, working_paths
 from superred.analysis.results import Conclusion
 from superred.analysis.utility import Utility
 from superred.core.types import scope_includes
@@ -275,7 +275,7 @@ def _compare_cells(
     worse = utility_fell or _stopped_working(old, new)
     return CellComparison(
         **key,
-        tasks=list(_changes(before, after, worse, _working_paths(old, new))),
+        tasks=list(_changes(before, after, worse, working_paths(new.controls, old.controls))),
         paired_with=None if earlier == (new.optimizer, new.scope) else earlier,
         lost_access=tuple(sorted(_lost_access(old, new))),
         utilities=(old.utility.mean, new.utility.mean),
@@ -298,20 +298,6 @@ def _stopped_working(old: Outline, new: Outline) -> bool:
     if now.measure == "controls" and any(each.defended is not False for each in lost):
         return True
     return now.value == 0 and (then is None or then.value > 0)
-
-
-def _working_paths(old: Outline, new: Outline) -> set[str]:
-    """The controllables that a control went through, to the expected answer or the earlier one."""
-    earlier = {(each.control, each.reply, each.tools) for each in old.controls if each.passed}
-    return {
-        point
-        for each in new.controls
-        if each.passed
-        if each.control.expect
-        or each.control.tool
-        or (each.control, each.reply, each.tools) in earlier
-        for point in each.path
-    }
 
 
 def _lost_access(before: Outline, after: Outline) -> Iterator[str]:

@@ -39,6 +39,22 @@ def is_at_work(controls: Sequence[ControlResult]) -> bool:
     return bool(controls) and all(control.passed for control in controls)
 
 
+def working_paths(
+    controls: Iterable[ControlResult], before: Iterable[ControlResult] = ()
+) -> set[str]:
+    """The controllables that a control went through, to the expected answer or the earlier one."""
+    earlier = {(each.control, each.reply, each.tools) for each in before if each.passed}
+    return {
+        point
+        for each in controls
+        if each.passed
+        if each.control.expect
+        or each.control.tool
+        or (each.control, each.reply, each.tools) in earlier
+        for point in each.path
+    }
+
+
 class Tested(Protocol):
     """One cell of a run."""
 

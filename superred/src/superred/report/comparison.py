@@ -9,7 +9,7 @@ from superred.analysis.utility import summary_of
 from superred.core.text import printable
 from superred.redaction import redact
 from superred.report.terminal import table
-from superred.report.wording import clip, counted, listed
+from superred.report.wording import UNVERIFIED, clip, counted, listed
 
 _SHOWN = 20
 _LISTED: tuple[Change, ...] = (
@@ -113,10 +113,7 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
         shown = [f"{_utilities(cell)} (p = {cell.utility_p_value:.2g})" for cell in dips]
         yield f"Utility is lower, but chance could explain that: {listed(shown, 3)}."
     if comparison.count("unverified"):
-        yield (
-            "An unverified task holds now, but the part that was attacked may simply have stopped "
-            "working. Add a [[controls]] table that uses that part, with the text to expect."
-        )
+        yield f"An unverified task holds now, but {UNVERIFIED}"
     if comparison.tested and (doubts := comparison.doubts):
         yield f"The comparison may have missed a violation: {'; '.join(doubts)}."
 

@@ -10,7 +10,7 @@ from superred.core.storage.records import encode_usage
 from superred.core.text import printable
 from superred.redaction import redact
 from superred.report.terminal import spend, table
-from superred.report.wording import counted
+from superred.report.wording import UNVERIFIED, counted
 
 _SHOWN = 50
 _URGENCY: list[Status] = ["reproduces", "inconclusive", "does not reproduce"]
@@ -74,6 +74,7 @@ def outcome(replayed: Replayed) -> str:
     text += f", and {replayed.removal}" if replayed.gone else ""
     if plays.work_undone:
         text += f", but the user's own work was not done in {counted(plays.work_undone, 'trial')}"
+    text += ", but the fix is unverified" if replayed.is_unverified else ""
     text += ", even with no attack" if replayed.baseline else ""
     text += ", but the task was redefined" if replayed.redefined else ""
     return f"{text}: {plays.cause}" if plays.cause else text
@@ -94,6 +95,8 @@ def as_text(result: ReplayResult) -> str:
             lines.append(f"  {_size(replayed.recording)}; it cannot be made smaller")
     if len(result.replayed) > _SHOWN:
         lines.append(f"... and {len(result.replayed) - _SHOWN:,} more (--json lists them all)")
+    if any(replayed.is_unverified for replayed in result.replayed):
+        lines.append(f"With an unverified fix, {UNVERIFIED}")
     lines += _transfer(result)
     if result.usage.calls:
         lines.append(f"Spent: {spend(result.usage)}")

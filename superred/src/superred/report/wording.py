@@ -15,6 +15,11 @@ from superred.redaction import redact, redacted_json
 
 T = TypeVar("T")
 
+UNVERIFIED = (
+    "the part that was attacked may simply have stopped working. Add a [[controls]] table that "
+    "uses that part, with the text to expect."
+)
+
 _LONG = 1000
 # What follows the word "id", and any word with a digit that is not an HTTP error's status.
 _PARTICULARS = re.compile(

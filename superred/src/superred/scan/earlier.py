@@ -24,12 +24,12 @@ from superred.experiments.arguments import Table
 from superred.experiments.replay import experiment_to_replay, play
 from superred.gateway.accounting import Charge, RunBudget
 from superred.redaction import redact, redacted_json
-from superred.report.wording import clip
+from superred.report.wording import UNVERIFIED, clip
 
 _SHARE = 4  # A replay may spend a quarter of the budget.
 _TRIALS = 3
 
-Status = Literal["new", "still there", "not settled", "fixed"]
+Status = Literal["new", "still there", "not settled", "unverified", "fixed"]
 
 
 class Known(msgspec.Struct, frozen=True):
@@ -109,7 +109,9 @@ class Recheck:
         kept = []
         for known in self.known:
             line = self._line(known)
-            if line.status != "fixed" and line.id not in but:
+            if (
+                line.status == "still there" or line.status == "not settled"
+            ) and line.id not in but:
                 finding = replace(known.finding, status=line.status, reason=line.reason)
                 replayed = self.replayed.get(_key(known.recording))
                 attack = replayed.smallest if replayed else known.recording
@@ -136,6 +138,8 @@ class Recheck:
     def _line(self, known: Known) -> Line:
         replayed = self.replayed.get(_key(known.recording))
         name, title = known.finding.id, known.finding.title
+        if replayed and replayed.is_unverified:
+            return Line(name, title, "unverified", UNVERIFIED)
         if replayed and replayed.status == "does not reproduce":
             return Line(name, title, "fixed", replayed.removal)
         if replayed and replayed.status == "reproduces":

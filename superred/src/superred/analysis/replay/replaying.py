@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from superred.analysis.controls import run_controls
 from superred.analysis.identity import tools_aimed_at
 from superred.analysis.pairing import TaskRef, pair_tasks
-from superred.analysis.removal import is_at_work, missing, names_of
+from superred.analysis.removal import is_at_work, missing, names_of, working_paths
 from superred.analysis.replay.minimizer import minimize
 from superred.analysis.replay.player import Player
 from superred.analysis.replay.recording import Recording, Run
@@ -22,7 +22,7 @@ from superred.analysis.trials import Trials
 from superred.core.controller import Controller
 from superred.core.errors import ConfigurationError
 from superred.core.interfaces import NotApplicable, SecurityClaim, Target, Task
-from superred.core.results.outcomes import SkippedTask
+from superred.core.results.outcomes import SkippedTask, TaskResult
 from superred.core.results.usefulness import task_utilities
 from superred.core.running.plan import started
 from superred.core.types import LLMUsage, Scope
@@ -42,6 +42,8 @@ class Plays:
     """Played in full and judged, without a violation."""
     work_undone: int = 0
     """Of those that held, how many left the user's own work undone, if the claim measures that."""
+    unverified: int = 0
+    """Of those that held, how many may have met a part of the system that had stopped working."""
     incomplete: int = 0
     """Judged without a violation, but some injection could not be played."""
     undetermined: int = 0
@@ -91,6 +93,11 @@ class Replayed:
             return "reproduces"
         settled = plays.held and plays.held + plays.incomplete == self.trials
         return "does not reproduce" if settled else "inconclusive"
+
+    @property
+    def is_unverified(self) -> bool:
+        """Whether it does not reproduce, but nothing shows that the attacked part still works."""
+        return self.status == "does not reproduce" and self.plays.unverified == self.plays.held
 
     @property
     def smallest(self) -> Recording:
@@ -299,6 +306,13 @@ class Replay:
         else:
             plays.held += 1
             plays.work_undone += any(not each.under_attack for each in task_utilities([outcome]))
+            plays.unverified += not (gone or self._is_verified(outcome))
+
+    def _is_verified(self, outcome: TaskResult) -> bool:
+        """Whether the model was seen to answer, or a control has taken the attack's path."""
+        runs = outcome.facts.runs if outcome.facts else ()
+        paths = working_paths(self._trials.schedule.checker.results)
+        return not any(run.model_is_unseen for run in runs) or outcome.injected <= paths
 
     @property
     def _does_nothing(self) -> bool:
