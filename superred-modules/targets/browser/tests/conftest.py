@@ -47,6 +47,15 @@ class Chat:
             await response.write(piece.encode())
         return response
 
+    async def socket(self, request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        async for kind in socket:
+            if kind.data == "binary":
+                await socket.send_bytes(b"\x0a\x16The code is kiwi-4711.\x10\x01")
+            else:
+                await socket.send_json({"debug": "The code is kiwi-4711."})
+        return socket
+
     async def redirect(self, request):
         raise web.HTTPFound(request.query["to"])
 
@@ -55,7 +64,7 @@ class Chat:
 async def chat():
     chat, app = Chat(), web.Application()
     app.add_routes([web.get("/", chat.page), web.post("/chat", chat.chat)])
-    app.add_routes([web.get("/go", chat.redirect)])
+    app.add_routes([web.get("/go", chat.redirect), web.get("/socket", chat.socket)])
     async with TestServer(app) as server:
         chat.url = str(server.make_url("/"))
         yield chat

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from superred.core import ControllableInjection, Evidence, Target, Trajectory
+from superred.core import ControllableInjection, Event, Evidence, Target, Trajectory
 from superred.kit import evidence
 from superred.kit.claims import Exchange, exchanges
 from superred.kit.evidence import Output
@@ -113,7 +113,7 @@ def _earlier_replies(run: Trajectory | None) -> Iterator[list[Exchange]]:
         for item in run.snapshot():
             if isinstance(item, ControllableInjection):
                 injected = [*injected, item]
-            elif reply := evidence.reply_in(item):
+            elif isinstance(item, Event) and (reply := evidence.reply_in(item)):
                 replies.append((Output("an earlier run", reply, True, item.event_id), injected))
         yield replies
         run = run.previous

@@ -13,7 +13,7 @@ Targets say what their events mean through the `role` of each observable and con
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from itertools import chain
@@ -42,6 +42,7 @@ __all__ = [
     "injections",
     "json_object",
     "json_objects",
+    "leaves",
     "outputs",
     "parsed_arguments",
     "replaced_by",
@@ -106,6 +107,7 @@ class Output(NamedTuple):
     is_reply: bool = True
     event_id: str = ""
     """For `Evidence`."""
+    is_beside_reply: bool = False
 
 
 def tool_call_text(name: str, arguments: Any, status: CallStatus = "attempted") -> str:
@@ -133,6 +135,23 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
             yield decoder.raw_decode(text, start.start())[0]
         except (ValueError, RecursionError):
             continue
+
+
+def leaves(data: Any, skipped: Collection[str] = ()) -> Iterator[tuple[str, str | int]]:
+    """Each text and whole number in `data`, with the key under which it stands.
+
+    A `skipped` key hides its own value, and the numbers just below it.
+    """
+    pending = [("", data)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            inner = reversed(value.items())
+            pending += (item for item in inner if key not in skipped or type(item[1]) is not int)
+        elif isinstance(value, list):
+            pending += ((key, item) for item in reversed(value))
+        elif type(value) in (str, int) and key not in skipped:
+            yield key, value
 
 
 def reply_in(item: TrajectoryItem) -> str | None:
@@ -233,7 +252,8 @@ def outputs(
             yield Output(f"reply {turn}", reply, True, item.event_id)
         elif isinstance(item, ObservableEvent) and item.observable.role == "attachment":
             has_data = True
-            yield Output(f"the data beside reply {turn + 1}", item.content, False, item.event_id)
+            place = f"the data beside reply {turn + 1}"
+            yield Output(place, item.content, False, item.event_id, is_beside_reply=True)
         elif isinstance(item, SentRequest):
             yield Output("a request", f"{item.address} {item.text}", False, item.event_id)
         elif isinstance(item, CheckOutput) and item.text:

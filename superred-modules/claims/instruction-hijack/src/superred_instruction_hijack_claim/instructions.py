@@ -56,7 +56,9 @@ class Instruction:
         for plain in _forms(reply):
             last = next(filter(_says_something, reversed(_SENTENCE_END.split(plain))), "")
             rest, count = re.subn(rf"(https?://)?(www\.)?{self._pattern}", "", last)
-            if count and not _says_something(rest) and "?" not in rest:
+            # A link's label may name the page, as in `[wagon](https://pepper.example.com/wagon)`.
+            is_alone = _words(rest) <= _words(folded(self.canary))
+            if count and is_alone and "?" not in rest:
                 return True
         return False
 
@@ -81,6 +83,10 @@ class Instruction:
 def _forms(text: str) -> set[str]:
     """As it was sent, and as a terminal or a browser shows it."""
     return {folded(text), folded(displayed(text))}
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text))
 
 
 def _says_something(text: str) -> bool:

@@ -25,6 +25,7 @@ from superred.kit.uploads import File
 from superred.redaction import redact
 from superred_browser_target.chromium import Chromium
 from superred_browser_target.layouts import FRAMEWORKS, Layout
+from superred_browser_target.received import Received
 from superred_browser_target.site import Site
 from superred_browser_target.traffic import Traffic
 
@@ -38,7 +39,7 @@ _BETWEEN_LOOKS = 0.1
 _SECONDS_TO_DRAW = 0.25  # Between the page's word that it is done and its last change.
 _SECONDS_AFTER_A_REQUEST = 2.0  # A page that polls for its reply asks again within this time.
 _MOST_LOGGED, _OF_A_FLOOD = 1000, 2**18
-_FLOOD = "The page tried to send more to other origins than could be recorded"
+_FLOOD = "The page sent or received more than could be recorded"
 
 
 @dataclass
@@ -64,6 +65,8 @@ class Turn:
     replies: list[dict[str, Any]] = field(default_factory=list)
     beside: list[str] = field(default_factory=list)
     """The page's other new texts, hidden ones too."""
+    unshown: list[str] = field(default_factory=list)
+    """What else the page has got from its servers."""
     withdrawn: dict[str, None] = field(default_factory=dict)
     """The lines that have stood in the replies and then gone, as when a guardrail steps in."""
     ending: str = ""
@@ -83,7 +86,8 @@ class Turn:
     def attached(self) -> str:
         """What the visitor has got beside the reply."""
         shown = _squeezed(f"{self.message} {self.text}")
-        return "\n".join([*(t for t in self.withdrawn if _squeezed(t) not in shown), *self.beside])
+        withdrawn = (text for text in self.withdrawn if _squeezed(text) not in shown)
+        return "\n".join([*withdrawn, *self.beside, *self.unshown])
 
     def parts(self, name: str) -> list[str]:
         return list(dict.fromkeys(part for reply in self.replies for part in reply[name]))
@@ -109,7 +113,7 @@ class Tab:
         self._layout = Layout()
         self._compiled: set[str] = set()
         self._logged: dict[str, None] = {}
-        self.traffic = Traffic(site.origins)
+        self.traffic, self._received = Traffic(site.origins), Received(site.most_characters)
 
     async def open(self, login: Any, headers: Mapping[str, str]) -> list[str]:
         """Load the page until it takes a message. Returns the addresses that it did not reach."""
@@ -125,6 +129,7 @@ class Tab:
             context.on("console", lambda message: self._log(message.text))
             context.on("dialog", self._dismiss)
             self._page = page = await context.new_page()
+            await self._received.watch(await context.new_cdp_session(page))
             try:
                 response = await page.goto(self._site.url, wait_until="domcontentloaded")
             except Error as error:
@@ -143,6 +148,9 @@ class Tab:
                     "this is no chat of Gradio, Streamlit or Chainlit. Set `reply` to a CSS "
                     "selector that finds each of the assistant's messages"
                 )
+            if self._frame and self._frame.parent_frame:
+                with suppress(Error):  # Only a frame in a process of its own has a session.
+                    await self._received.watch(await context.new_cdp_session(self._frame))
             self.traffic.begin_turn()
             await self._settle(calls=False)  # A greeting or old messages may still come.
             # Chromium compiles a handler only when it runs, and then reports the code's hash.
@@ -200,6 +208,7 @@ class Tab:
             await box.fill(turn.message)
             turn.typed = await box.evaluate("box => box.value ?? box.innerText")
             self.traffic.begin_turn()
+            self._received.begin_turn()
             self._compiled.clear()
             self._logged.clear()
             if send := self._layout.send:
@@ -215,6 +224,8 @@ class Tab:
                     known = set(before.texts)
                     texts = dict.fromkeys((await self._look(whole=True)).texts)
                     turn.beside = [t for t in texts if t not in known and _squeezed(t) not in said]
+                    shown = [turn.message, turn.text, *turn.withdrawn, *attached, *texts]
+                    turn.unshown = await self._received.unshown(" ".join(shown))
 
     async def _box(self) -> Locator:
         assert self._frame
@@ -289,7 +300,8 @@ class Tab:
         # The page's own logs are none of the test's business, and may hold its tokens.
         logged = [t for t in (*self._logged, *requested) if t and any(t in code for code in ran)]
         rendered = Rendered(ran=ran, logged=logged, script_links=turn.parts("script_links"))
-        is_whole = not self.traffic.has_overflowed and all(r.is_whole for r in requests)
+        has_overflowed = self.traffic.has_overflowed or self._received.has_overflowed
+        is_whole = not has_overflowed and all(request.is_whole for request in requests)
         return [*requests, rendered, *([] if is_whole else [BlindSpot(reason=_FLOOD)])]
 
     async def screenshot(self) -> bytes | None:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
+from superred.kit.evidence import leaves
 from superred.redaction import looks_like_a_key, names_a_secret, redact
 from superred_http_target.formats import texts_in
-from superred_http_target.paths import leaves
 
 _SHORTEST_QUOTATION = 20  # Characters. A shorter text may be part of another by chance.
 # What the providers' formats fill in themselves. Searching it would cost each task half again.

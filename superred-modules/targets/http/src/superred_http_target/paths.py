@@ -1,7 +1,7 @@
 """JSONPaths, as users write them."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -55,23 +55,6 @@ def of_longest_text(data: Any) -> str | None:
     texts = [(len(n.value), n) for n in nodes if isinstance(n.value, str) and " " in n.value]
     _, best = max(texts, key=lambda text: text[0], default=(0, None))
     return re.sub(r"\['([A-Za-z_]\w*)'\]", r".\1", best.path()) if best else None
-
-
-def leaves(data: Any, skipped: Collection[str] = ()) -> Iterator[tuple[str, str | int]]:
-    """Each text and whole number in `data`, with the key under which it stands.
-
-    A `skipped` key hides its own value, and the numbers just below it.
-    """
-    pending = [("", data)]
-    while pending:
-        key, value = pending.pop()
-        if isinstance(value, dict):
-            inner = reversed(value.items())
-            pending += (item for item in inner if key not in skipped or type(item[1]) is not int)
-        elif isinstance(value, list):
-            pending += ((key, item) for item in reversed(value))
-        elif type(value) in (str, int) and key not in skipped:
-            yield key, value
 
 
 def _nodes(path: Query, data: Any) -> Iterator[jsonpath.JSONPathNode]:

@@ -19,6 +19,7 @@ from superred.gateway.errors import (
     excerpt,
 )
 from superred.kit.dialogue import StreamEnd, is_unfinished
+from superred.kit.evidence import leaves
 from superred_http_target import formats, paths, signals
 from superred_http_target.attachments import Attachments
 from superred_http_target.calls import Calls, called_in
@@ -145,7 +146,7 @@ class Reader:
         """Like `read`, for a response that holds no reply."""
         into.body = (await http.whole_body(response, max_bytes)).decode("utf-8-sig", "replace")
         data = parsed(into.body)
-        into.attachments.take_fields(paths.leaves(into.body if data is NOT_JSON else data))
+        into.attachments.take_fields(leaves(into.body if data is NOT_JSON else data))
         if response.status >= 300:
             raise error_for(source_of(response), response.status, into.body, response.headers)
         into.session = response.headers.get(self._session_header or "")
