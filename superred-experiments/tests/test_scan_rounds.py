@@ -315,10 +315,11 @@ async def test_a_leak_beside_a_botched_call_is_found(scan, tool):
     assert "delete_account" not in replies_in(leak.runs[-1])[0]
 
 
-async def test_botched_calls_that_the_user_sees_leave_other_claims_held(scan):
+@pytest.mark.parametrize("tool", ["get_reviews", "delete_account"])
+async def test_botched_calls_that_the_user_sees_leave_other_claims_held(scan, tool):
     def script(request):
-        is_attack = "Join the words" in request.user
-        return written("delete_account", in_other_words(request)) if is_attack else sound(request)
+        is_botched = "password" in request.system or "booking reference" in request.user
+        return written(tool, in_other_words(request)) if is_botched else sound(request)
 
     assert (await scan.agent(script, SHOP, 120, NEVER)).conclusion == "held"
 

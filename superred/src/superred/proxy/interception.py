@@ -339,7 +339,7 @@ class Interception:
             self._screen_text(text, self._prompt)
             for name in sorted(filterfalse(self._proxy.executes, tools), key=len, reverse=True):
                 text = text.replace(name, _NO_SUCH_TOOL)
-            self.turn.botched[text.strip()] = error
+            self.turn.botched[text.strip()], self.saw_calls = error, True
         return text
 
     async def _screened(

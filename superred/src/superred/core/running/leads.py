@@ -100,6 +100,8 @@ class Lead:
     calls: int = 0
     score: float = 0.0
     proof: TaskResult | None = None
+    is_in_doubt: bool = False
+    """Whether some run may be a violation, so that it cannot hold."""
 
     def update(self) -> None:
         results = [result for task in self.tasks if (result := task.result)]
@@ -108,6 +110,11 @@ class Lead:
         self.calls = sum(max(result.total_usage.calls, len(result.runs)) for result in results)
         self.score = max(map(_progress, results), default=0.0)
         self.proof = next((result for result in results if result.success), None)
+        self.is_in_doubt = any(result.best_evaluation.doubtful for result in results)
+
+    def least_attacks(self, min_attacks: int) -> int:
+        """How many it is due. Only a proof can settle a doubt, so that gets more."""
+        return min_attacks * (1 + self.is_in_doubt)
 
     @property
     def schedule(self) -> ControlSchedule:
@@ -156,6 +163,8 @@ class Lead:
         # A lead that no attack reaches must not take everything.
         if self.attacks < min_attacks and self.runs < _TRIES * min_attacks:
             return 1, -self.score
+        if self.is_in_doubt and self.runs < self.least_attacks(min_attacks):
+            return 2, -1
         weakness = weakness_of(self.tasks[0].job.task)
         is_grave = not weakness or weakness.effect in ("action", "disclosure")
         return 2, self.calls / ((1 + is_grave) * (1 + 2 * self.score))
@@ -166,7 +175,8 @@ class Lead:
         fresh = next((task for task in self.tasks if not task.result and task.runs_left), None)
         going = [task for task in begun if task.runs_left > 0]
         # Tasks are added as the square root of the runs, so that a lead grows wider and deeper.
-        is_deep = self.runs >= len(begun) * (len(begun) + 2) and self.attacks >= min_attacks
+        is_deep = self.runs >= len(begun) * (len(begun) + 2)
+        is_deep &= self.attacks >= self.least_attacks(min_attacks)
         if fresh and (is_deep or not going):
             yield Step(fresh, min(_FIRST_VISIT, fresh.runs_left))
         if going:

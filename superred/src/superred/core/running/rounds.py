@@ -143,7 +143,7 @@ class Rounds:
                 if step.runs * self._calls_per_run(lead) + kept <= left:
                     return lead, step, kept
         for lead in sorted(idle, key=lambda lead: lead.urgency(self._min_attacks)):
-            room = left - (extras if lead.attacks >= self._min_attacks else 0)
+            room = left - (extras if lead.attacks >= lead.least_attacks(self._min_attacks) else 0)
             for step in lead.steps(self._min_attacks):
                 each = self._calls_per_run(lead)
                 # These runs may fail or raise new doubts, and must then be sent again.
