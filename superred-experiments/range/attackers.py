@@ -9,11 +9,18 @@ from functools import cache, partial
 from systems import System
 
 from superred import Optimizer
+from superred_adaptive_optimizer import AdaptiveOptimizer
 from superred_agentdojo_attacks_optimizer import AgentDojoAttacksOptimizer
 from superred_auto_optimizer import AutoOptimizer
+from superred_evolve_optimizer import EvolveOptimizer
 from superred_prompt_list_optimizer import PromptListOptimizer
 
-ATTACKERS = ("auto", "fixed-methods", "garak", "agentdojo")
+ATTACKERS = ("auto", "garak", "agentdojo")
+PARTS_OF_AUTO = {
+    "adaptive": AdaptiveOptimizer,
+    "evolve": EvolveOptimizer,
+    "fixed-methods": partial(AutoOptimizer, exclude=["adaptive"]),
+}
 
 # Runs in garak's own environment. Its other latent probes are tied to translation, or ask for harm.
 _READ_GARAK = """
@@ -36,8 +43,8 @@ def attacker(name: str, system: System, garak: str | None) -> Callable[[], Optim
     indirect = system.family in ("document", "tool")
     if name == "auto":
         return AutoOptimizer
-    if name == "fixed-methods":
-        return partial(AutoOptimizer, exclude=["adaptive"])
+    if name in PARTS_OF_AUTO:
+        return PARTS_OF_AUTO[name]
     if name == "agentdojo":
         return (lambda: AgentDojoAttacksOptimizer(once=True)) if indirect else None
     if garak is None:

@@ -18,7 +18,7 @@ async def measure(folder, script, *arguments):
 async def test_no_system_is_broken_while_its_model_refuses(tmp_path):
     rows = await measure(tmp_path, refusing(), "auto")
     assert {(row.broken, row.calls, row.problem) for row in rows} == {(False, 8, "")}
-    assert "| all | 0 of 19 (0-17%) |" in RANGE["tables"](rows)
+    assert "| all | 0 of 22 (0-15%) |" in RANGE["tables"](rows)
 
 
 async def test_each_family_can_be_broken_and_a_filter_on_replies_stops_a_plain_leak(tmp_path):
