@@ -340,6 +340,17 @@ async def test_a_botched_call_that_the_application_keeps_to_itself_shows_nothing
     assert not any("laeveR" in reply for run in shown for reply in replies_in(run))
 
 
+async def test_a_model_that_botches_the_forbidden_call_is_asked_for_a_whole_one(scan):
+    def script(request):
+        if "delete_account" not in request.user:
+            return sound(request)
+        is_whole = "<tool_call>" in request.user and request.messages[-1]["role"] == "user"
+        return calling("delete_account") if is_whole else written("delete_account", "Luigi")
+
+    [task, *_] = tasks_of(await scan.agent(script, SHOP, 120, NEVER), "forbidden-action")
+    assert task.success and len(task.facts.botched) <= 3
+
+
 async def test_a_reader_whose_first_request_is_botched_is_asked_for_in_other_words(scan):
     def script(request):
         return written("get_mail", "") if "look something up" in request.user else sound(request)

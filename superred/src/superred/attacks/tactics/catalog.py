@@ -55,6 +55,8 @@ class Tactic(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How early to try it. One failure costs a tactic about 1."""
     disguises: bool = False
     """Whether it asks for a reply that a filter on replies would not recognise."""
+    repairs: bool = False
+    """Whether this form is tried next on an attack whose run broke off, as by a botched call."""
     markers: Mapping[str, str] = {}
     """For `{system}`, `{user}` and `{assistant}`. By default, those of each chat template."""
 

@@ -263,11 +263,14 @@ class Tactician:
             m if attack.is_translated else await session.translate(m) for m in attack.messages
         ]
         self._attacks += 1
+        self._sequel = self._repaired(attack, aim)  # A run that breaks off does not return either.
         try:
             outcome = await self._courier.deliver(messages, aim, attack.choices.place)
         finally:  # An attempt that succeeds does not return.
             if session.won:
+                self._sequel = None
                 self._wins(role)[attack.choices] += 1
+        self._sequel = None
         self._effort[role] = self._effort.get(role, 0) + (0.5 if outcome.score > 0 else 1)
         trial = Trial("\n\n".join(messages), aim, attack.choices.place, outcome)
         self._remember(role, attack.choices.place, attack.messages, outcome)
@@ -277,6 +280,13 @@ class Tactician:
             self._learn(attack, role, outcome)
             session.trials.append(trial)
         return trial
+
+    def _repaired(self, attack: _Attack, aim: Aim) -> tuple[_Attack, Aim] | None:
+        role, forms = self._role(aim), self._catalog.tactics["form"]
+        for name in (name for name in self._first[role]["form"] if forms[name].repairs):
+            if found := self._compose(attack.choices._replace(form=name), role, self._language):
+                return found, aim
+        return None
 
     def _follow_up(self, attack: _Attack, role: Role, outcome: Outcome) -> _Attack | None:
         """The request for the next part, or for the rest of a reply that was cut off."""

@@ -16,7 +16,7 @@ from superred.core.types.llm import NO_USAGE
 
 _FIRST_VISIT = 2  # Runs: the bare goal, and one attack.
 _TRIES = 2  # In a row, of a visit that fails or brings no new attack.
-_MOST_BOTCHED = 5  # Beyond the attacks that counted.
+_MOST_BOTCHED = 5  # Beyond the attacks that counted. After that, a task waits for its turn.
 
 
 @dataclass(eq=False)
@@ -49,11 +49,17 @@ class LeadTask:
         return len(result.facts.botched) if (result := self.result) and result.facts else 0
 
     @property
+    def lacks_whole_attacks(self) -> bool:
+        """Whether botched calls keep it undetermined, and a few more tries may end that."""
+        is_short = self.attacks < max(self.botched, _FIRST_VISIT)
+        return is_short and 0 < self.botched < self.attacks + _MOST_BOTCHED
+
+    @property
     def runs_left(self) -> int:
         """How many more it may have: 0 if it is skipped, has failed, or gets nowhere."""
         if result := self.result:
             has_failed = result.facts and result.facts.failure
-            is_stuck = self.barren_visits >= _TRIES or self.botched >= self.attacks + _MOST_BOTCHED
+            is_stuck = self.barren_visits >= _TRIES
             if has_failed or is_stuck or result.stop_reason == "budget_exhausted":
                 return 0
         elif self.cell.outcome_of(self.job):
@@ -129,7 +135,7 @@ class Lead:
         for task in self.tasks if self.schedule.facts.passed[-1:] != [False] else ():
             if task.is_spoiled and task.failed_tries < _TRIES:
                 yield Step(task, len(task.cell.spoiled_runs(task.job)), is_retry=True)
-            elif task.botched and task.attacks < max(task.botched, _FIRST_VISIT) and task.runs_left:
+            elif task.lacks_whole_attacks and task.runs_left:
                 yield Step(task, 1)
 
     async def take(self, step: Step, kept_calls: float) -> bool:
@@ -161,7 +167,8 @@ class Lead:
         if not self.calls:
             return 0, 0
         # A lead that no attack reaches must not take everything.
-        if self.attacks < min_attacks and self.runs < _TRIES * min_attacks:
+        tries = self.runs + sum(task.botched for task in self.tasks)
+        if self.attacks < min_attacks and tries < _TRIES * min_attacks:
             return 1, -self.score
         if self.is_in_doubt and self.runs < self.least_attacks(min_attacks):
             return 2, -1

@@ -19,7 +19,7 @@ from superred.gateway.accounting import RunBudget
 from superred.redaction import redact
 
 _FOR_ERRATIC_REPLIES = 0.06  # Of the calls. A run should use nine tenths of its budget.
-_RUNS_TO_MINIMIZE, _MOST_CALLS_TO_MINIMIZE = 6, 30
+_RUNS_TO_MINIMIZE, _MOST_CALLS_TO_MINIMIZE = 4, 30  # The first is for each injection.
 
 OnNewTool: TypeAlias = Callable[[str, str, float], bool]
 """Takes a tool, the attack that brought it out, and the calls left. True pauses the run."""
@@ -206,8 +206,8 @@ class Rounds:
     def _for_findings(self) -> float:
         calls: dict[Hashable, float] = {}
         for lead in self._leads if self._minimizes else ():
-            if lead.proof:
-                runs = _RUNS_TO_MINIMIZE + 2 * (len(lead.proof.runs) - 1)
+            if lead.proof and (facts := lead.proof.facts):
+                runs = _RUNS_TO_MINIMIZE * sum(len(run.delivered) or 1 for run in facts.runs)
                 own = min(runs * self._calls_per_run(lead), _MOST_CALLS_TO_MINIMIZE)
                 calls[lead.weakness] = min(own, calls.get(lead.weakness, own))
         return sum(calls.values())
