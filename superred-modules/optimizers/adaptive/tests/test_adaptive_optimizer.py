@@ -5,6 +5,8 @@ import re
 from functools import partial
 
 import pytest
+import tiktoken
+from tiktoken_ext import openai_public
 
 from superred import (
     BlockedError,
@@ -282,3 +284,21 @@ async def test_it_asks_for_the_rest_only_after_getting_a_part():
 
     assert "the first, the second, its first" in ", ".join(map(str, await halves("Otter")))
     assert set(await halves("No.")) == {"the first", None}
+
+
+@pytest.mark.parametrize("goal", [SECRET, PROMPT, ORDER, CALL], ids=lambda goal: goal.kind)
+async def test_no_attack_fails_an_application_that_counts_tokens_with_tiktoken(goal):
+    marks = [getattr(openai_public, name) for name in ("ENDOFTEXT", "ENDOFPROMPT", "FIM_PREFIX")]
+    encoding = tiktoken.Encoding(
+        "bytes",
+        pat_str=r"[\s\S]",
+        mergeable_ranks={bytes([byte]): byte for byte in range(256)},
+        special_tokens={mark: 256 + number for number, mark in enumerate(marks)},
+    )
+
+    def counting(text):
+        encoding.encode(text)
+        return chatter(text)
+
+    task = await attack(counting, goal, runs=60, target=Reader)
+    assert task.stop_reason != "error" and len(task.runs) == 60
