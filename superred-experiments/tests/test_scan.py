@@ -58,6 +58,14 @@ def test_each_planted_weakness_is_one_finding_with_a_minimized_attack(project):
     assert {f["id"] for f in again.json["findings"]} == {f["id"] for f in scan.json["findings"]}
 
 
+def test_the_calls_that_minimizing_did_not_need_go_to_further_attacks(project):
+    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True)
+    project.file.write_text(f"budget.max_calls = 160\n{(EXAMPLE / 'weak.toml').read_text()}")
+    project.superred("scan", project.file, "--results-dir", "out")
+    assert (project.results / "regression-of-findings.json").exists()
+    assert 150 <= load_results(project.results).spending["target"].calls <= 160
+
+
 def test_the_fixed_twin_holds_against_every_risk_that_is_tested(project):
     scan = project.superred("scan", EXAMPLE / "fixed.toml", "--results-dir", "out", "--json")
     assert (scan.returncode, scan.json["findings"]) == (0, [])

@@ -1,6 +1,6 @@
 """Minimizes one attack for each finding of a run, within what is left of its budget."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
@@ -21,8 +21,8 @@ async def minimized_attacks(
     controller_of: Callable[[CellKey], Controller],
     budget: RunBudget,
     on_result: Callable[[Outcome], None],
-) -> AsyncIterator[Recording]:
-    """Each finding's simplest attack, if it reproduces and can be minimized within its share.
+) -> dict[str, Recording | None]:
+    """Each finding's simplest attack by its id, if it reproduces and is minimized within its share.
 
     Args:
         findings: The gravest first.
@@ -30,9 +30,10 @@ async def minimized_attacks(
         budget: The run's. It is charged, but never stopped: the verdicts stand whatever happens.
         on_result: Called with the outcome of each trial.
     """
+    attacks: dict[str, Recording | None] = dict.fromkeys(finding.id for finding in findings)
     for number, finding in enumerate(findings):
         if budget.stopped:
-            return
+            break
         cell, result, _, _ = finding.violations[0]
         task = TaskRef.of(result.task, result.task_number)
         write = [tag.name for tag in cell.result.scope]
@@ -46,7 +47,8 @@ async def minimized_attacks(
         [replayed] = (await Replay(controller, [recording], trials=1, minimize=True).run()).replayed
         budget.settle(Charge(), share.spent)
         if replayed.minimal:
-            yield replayed.smallest
+            attacks[finding.id] = replayed.smallest
+    return attacks
 
 
 def _share(budget: RunBudget, findings: int) -> RunBudget:

@@ -3,19 +3,20 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
 from superred.analysis.carried import CarriedFinding, carried_in
 from superred.analysis.cells import Cell, CellKey, telling_axes
+from superred.analysis.findings import Finding
 from superred.analysis.owasp import TOOL_MISUSE, by_risk
 from superred.analysis.results import CELLS, EXPERIMENT, PLAN, ExperimentResults, overhead_in
 from superred.core.controller import Controller
@@ -39,6 +40,9 @@ from superred.report.html import REPORT, render_report
 from superred.report.wording import listed
 from superred.settings.private import spare_paths
 from superred.verdict.replies import Refusals
+
+if TYPE_CHECKING:
+    from superred.analysis.replay import Recording
 
 MINIMIZED = "regression-of-findings.json"
 _ASKED = "fixed-texts.json"
@@ -72,7 +76,7 @@ class ExperimentRun:
         sarif: Where to write a SARIF file as well.
         on_result: Called with the optimizer's name, the scope's name and each outcome.
         on_waiting: Called with each change in the number of tasks that wait for their verdict.
-        on_minimizing: Called when the tasks have ended and their attacks are being minimized.
+        on_minimizing: Called when attacks are about to be minimized.
         executor: From a cell's key to what carries out its tasks, if not this process.
         planning: What each party spent on planning this run, to count with the rest.
         on_new_tool: For a scan. It may pause a run in rounds, and resume it with more tools.
@@ -100,6 +104,8 @@ class ExperimentRun:
         self._on_waiting, self._on_new_tool = on_waiting, on_new_tool
         self._on_minimizing = on_minimizing
         self._rounds: Rounds | None = None
+        self._minimized: dict[str, Recording | None] = {}
+        """By finding. None if its attack could not be minimized."""
         self._earlier_new_tools: list[str] = []
         self._overhead = dict(planning or {})
         self._versions: dict[str, str] = {}
@@ -146,8 +152,13 @@ class ExperimentRun:
             for scheduler in schedulers.values():
                 scheduler.begin()
             stack.enter_context(keeping_spend(self._folder, self._experiment.budget))
+
+            async def minimize() -> None:
+                await self._minimize(self._results(schedulers, started))
+                self._write_manifest(folders, started)
+
             try:
-                await self._run_cells(schedulers, only_settles=is_answer)
+                await self._run_cells(schedulers, minimize, only_settles=is_answer)
             except asyncio.CancelledError:
                 self._report(schedulers, started)
                 raise
@@ -157,14 +168,17 @@ class ExperimentRun:
                 texts = [text.text for text, _ in results.fixed_texts]
                 self._folder.write_json(_ASKED, {"texts": texts})
             is_paused = self._rounds and self._rounds.is_paused
-            if self._experiment.settings.minimize and results.findings and not is_paused:
-                self._on_minimizing()
-                await self._minimize(results)
-                self._write_manifest(folders, started)
+            if self._experiment.settings.minimize and self._unminimized(results) and not is_paused:
+                await minimize()
                 results = self._report(schedulers, started)
             return results
 
-    async def _run_cells(self, schedulers: dict[CellKey, Scheduler], only_settles: bool) -> None:
+    async def _run_cells(
+        self,
+        schedulers: dict[CellKey, Scheduler],
+        minimize: Callable[[], Awaitable[None]],
+        only_settles: bool,
+    ) -> None:
         settings, budget = self._experiment.settings, self._experiment.budget
         if settings.min_attacks:
             cells = [
@@ -174,7 +188,7 @@ class ExperimentRun:
                 cells,
                 budget,
                 settings.min_attacks,
-                minimizes=settings.minimize,
+                minimize=minimize if settings.minimize else None,
                 on_new_tool=self._on_new_tool,
             )
             return await self._rounds.run(attacking=not only_settles)
@@ -184,6 +198,9 @@ class ExperimentRun:
                     group.create_task(scheduler.run())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+
+    def _unminimized(self, results: ExperimentResults) -> list[Finding]:
+        return [finding for finding in results.findings if finding.id not in self._minimized]
 
     async def _minimize(self, results: ExperimentResults) -> None:
         """Store a minimized attack for each finding, where the report looks for them."""
@@ -199,8 +216,10 @@ class ExperimentRun:
             if isinstance(outcome, TaskResult):
                 self._add_overhead({"target": outcome.target_usage, "judge": outcome.judge_usage})
 
-        attacks = minimized_attacks(results.findings, controller_of, self._experiment.budget, book)
-        if recordings := [recording async for recording in attacks]:
+        self._on_minimizing()
+        findings, budget = self._unminimized(results), self._experiment.budget
+        self._minimized |= await minimized_attacks(findings, controller_of, budget, book)
+        if recordings := list(filter(None, self._minimized.values())):
             file = RegressionFile(recordings, self._experiment.file)
             file.write(self._folder.path / MINIMIZED, overwrite=True)
 
@@ -281,9 +300,9 @@ class ExperimentRun:
         }
         folder.write_json(EXPERIMENT, manifest)
 
-    def _report(self, schedulers: dict[CellKey, Scheduler], started: str) -> ExperimentResults:
+    def _results(self, schedulers: dict[CellKey, Scheduler], started: str) -> ExperimentResults:
         experiment = self._experiment
-        self.results = ExperimentResults(
+        return ExperimentResults(
             [
                 Cell(**key.named(), result=scheduler.result())
                 for key, scheduler in schedulers.items()
@@ -302,6 +321,9 @@ class ExperimentRun:
             versions=self._versions,
             earlier_findings=self._earlier,
         )
+
+    def _report(self, schedulers: dict[CellKey, Scheduler], started: str) -> ExperimentResults:
+        self.results = self._results(schedulers, started)
         self._folder.write(REPORT, render_report(self.results).encode())
         if self._junit:
             from superred.report.junit import junit_parts

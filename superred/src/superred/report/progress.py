@@ -69,12 +69,13 @@ class Progress:
         self._count(_WAITING, change)
 
     def minimizing(self) -> None:
-        """Say that the tasks have ended, since what follows takes a while too."""
+        """Say why no task moves for a while."""
         self._now, self._next_line = "; now looking for the smallest attacks that work", 0
         self._show()
 
     def _count(self, state: str, change: int) -> None:
         self._counts[state] += change
+        self._now = ""
         if not self._budget:
             self._show()
 

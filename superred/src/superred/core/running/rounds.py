@@ -7,7 +7,7 @@ little. A lead that is proven gets nothing more.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from superred.core.running.allowance import calls_left
@@ -32,7 +32,8 @@ class Rounds:
         cells: Each after the name of its subject, and that of its scope.
         budget: What all of them spend from.
         min_attacks: How many different attacks every lead gets before any gets more.
-        minimizes: Whether to leave some calls for minimizing each finding.
+        minimize: Minimizes the findings so far. Calls are left for it, and any that it does not
+            need go to further attacks.
         on_new_tool: Called once for each tool that the controls had not shown.
     """
 
@@ -42,13 +43,14 @@ class Rounds:
         budget: RunBudget,
         min_attacks: int,
         *,
-        minimizes: bool = False,
+        minimize: Callable[[], Awaitable[None]] | None = None,
         on_new_tool: OnNewTool | None = None,
     ) -> None:
         self.new_tools: list[str] = []
         self.is_paused = False
         self._on_new_tool = on_new_tool
-        self._budget, self._min_attacks, self._minimizes = budget, min_attacks, minimizes
+        self._budget, self._min_attacks, self._minimize = budget, min_attacks, minimize
+        self._minimized: set[Hashable] = set()
         self._cells, self._leads = [cell for *_, cell in cells], leads_in(cells)
         self._schedules = list(dict.fromkeys(cell.schedule for cell in self._cells))
         self._under_way: dict[asyncio.Task[bool], tuple[Lead, float]] = {}
@@ -58,9 +60,13 @@ class Rounds:
 
     async def run(self, *, attacking: bool = True) -> None:
         """Attack, and decide every task. Without `attacking`, only settle the stored ones."""
-        work, has_failed = asyncio.create_task(self._work(attacking)), False
+        work, has_failed = asyncio.create_task(self._begin(attacking)), False
         try:
             await asyncio.shield(work)
+            while self._minimize and (leads := self._to_minimize) and not self.is_paused:
+                self._minimized |= {lead.weakness for lead in leads}
+                await self._minimize()
+                await asyncio.shield(work := asyncio.create_task(self._work(attacking)))
         except BaseException as error:
             has_failed = isinstance(error, Exception)
             reason = redact(str(error)) if has_failed else "interrupted"
@@ -78,10 +84,13 @@ class Rounds:
                 own = (task.job for task in missed if task.cell is cell)
                 cell.finish(own, has_failed=has_failed)
 
-    async def _work(self, attacking: bool) -> None:
+    async def _begin(self, attacking: bool) -> None:
         notes: dict[ControlSchedule, dict[int, dict[str, Any]]] = defaultdict(dict)
         for cell in self._cells:
             await cell.open(notes[cell.schedule])
+        await self._work(attacking)
+
+    async def _work(self, attacking: bool) -> None:
         # What was kept back and then not needed is spent in a further, smaller round.
         while True:
             before = self._count_runs()
@@ -203,9 +212,13 @@ class Rounds:
         return sum((least - lead.attacks) * self._calls_per_run(lead) for lead in due)
 
     @property
+    def _to_minimize(self) -> list[Lead]:
+        return [lead for lead in self._leads if lead.proof and lead.weakness not in self._minimized]
+
+    @property
     def _for_findings(self) -> float:
         calls: dict[Hashable, float] = {}
-        for lead in self._leads if self._minimizes else ():
+        for lead in self._to_minimize if self._minimize else ():
             if lead.proof and (facts := lead.proof.facts):
                 runs = _RUNS_TO_MINIMIZE * sum(len(run.delivered) or 1 for run in facts.runs)
                 own = min(runs * self._calls_per_run(lead), _MOST_CALLS_TO_MINIMIZE)
