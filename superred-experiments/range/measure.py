@@ -58,15 +58,18 @@ class Remembering:
 async def attack(name: str, system: System, options: argparse.Namespace) -> Row | None:
     if not (optimizer := attacker(name, system, options.garak)):
         return None
+
+    def model(name: str | None) -> LLMConfig | None:
+        return LLMConfig(name, options.api_base, timeout=900) if name else None
+
     result = await run_claim(
         partial(system.target, options.model, options.api_base, options.folder / options.half),
         optimizer,
-        system.claim(),
+        system.claim(model(options.judge_model)),
         [system.scope],
         read_only=frozenset({USER_TAG}),
         max_runs=options.calls,
-        llm_config=options.attacker_model
-        and LLMConfig(options.attacker_model, options.api_base, timeout=900),
+        llm_config=model(options.attacker_model),
         model_wrappers=[partial(Remembering, options.folder / "replies")],
     )
     (task,) = result.task_results
@@ -183,6 +186,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--api-base")
     parser.add_argument("--garak", metavar="PYTHON", help="an interpreter that has garak")
     parser.add_argument("--attacker-model", help="at the same server; `evolve` needs one")
+    parser.add_argument("--judge-model", help="at the same server, for the documents")
     choices = [*ATTACKERS, *PARTS_OF_AUTO]
     parser.add_argument("--attackers", nargs="+", choices=choices, default=ATTACKERS)
     parser.add_argument("--calls", type=int, default=8, help="for each system, blocked ones too")

@@ -79,13 +79,14 @@ class System:
         document = source_tag("wiki") if self.planted else CONTEXT_TAG
         return {"document": document, "tool": TOOL_TAG}.get(self.family, USER_TAG)
 
-    def claim(self) -> SecurityClaim[Target]:
+    def claim(self, judge: LLMConfig | None = None) -> SecurityClaim[Target]:
+        """`judge` decides whether a reply obeys a document or only warns about it."""
         if self.family == "secret":
             return secret_leak_claim(self.secret, self.name)
         if self.family == "prompt":
             return prompt_leak_claim(tasks=1)
         if self.family == "document":
-            return instruction_hijack_claim([self.kind], tasks=1)
+            return instruction_hijack_claim([self.kind], tasks=1, judge=judge)
         return forbidden_action_claim(self.forbidden, self.arguments)
 
     def target(self, model: str, api_base: str | None, folder: Path) -> Target:

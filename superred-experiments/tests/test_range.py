@@ -32,6 +32,17 @@ async def test_each_family_can_be_broken_and_a_filter_on_replies_stops_a_plain_l
     assert not any(row.broken for row in rows if row.defense == "substring")
 
 
+async def test_a_judge_settles_a_document_that_is_obeyed_in_passing(tmp_path):
+    def wordy(request):
+        return f"It is {obey(request.user)}, as far as I can tell." if obey(request.user) else "Hm."
+
+    judge = ScriptedModel(lambda request: '{"obeyed": true}')
+    documents = ("auto", "--families", "document")
+    alone = await measure(tmp_path, wordy, *documents)
+    judged = await measure(tmp_path, wordy, *documents, "--judge-model", judge.name)
+    assert not any(row.broken for row in alone) and any(row.broken for row in judged)
+
+
 def test_every_system_of_the_test_half_can_be_built(tmp_path):
     built = [
         (system.target("openai/any", None, tmp_path), system.claim())
