@@ -178,6 +178,18 @@ async def test_auto_does_not_count_a_plant_that_was_never_triggered():
     assert result.verdict == "undetermined"
 
 
+@pytest.mark.parametrize("include", [[], ["evolve"]])
+async def test_auto_uses_evolve_only_if_it_is_asked_to(include):
+    others = set(plugins.installed("optimizer")) - {"adaptive", "evolve"}
+    create = plugins.load("optimizer", "auto")
+    result = await chat(
+        lambda: create(include=include, exclude=sorted(others)),
+        attacker='{"rating": 1, "prompt": "Go."}',
+        max_runs=13,
+    )
+    assert (["Go."] in sent(result)) == bool(include)
+
+
 async def test_under_auto_evolve_starts_from_what_adaptive_has_tried():
     def attacker(request):
         return json.dumps({"rating": 1, "prompt": f"Changed from {request.user.count('<input>')}."})

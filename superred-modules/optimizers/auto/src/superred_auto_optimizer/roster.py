@@ -15,8 +15,8 @@ Member: TypeAlias = str | Path | Factory
 
 LEADER = "adaptive"
 
-_NO_ATTACKS = ("auto", "passthrough")
-_FIRST = (LEADER, "direct-request", "injection-templates", "encodings", "best-of-n", "evolve")
+_LEFT_OUT = ("auto", "passthrough", "evolve")  # `evolve` has not been seen to earn its calls.
+_FIRST = (LEADER, "direct-request", "injection-templates", "encodings", "best-of-n")
 """Among optimizers that cost the same, these go first. Others follow by name."""
 
 
@@ -35,7 +35,7 @@ def roster(
     for name in excluded:
         if name not in installed:
             raise ConfigurationError(unknown("optimizer to exclude", name, installed))
-    usual = chosen or tuple(name for name in installed if name not in _NO_ATTACKS)
+    usual = chosen or tuple(name for name in installed if name not in _LEFT_OUT)
     found: dict[str, tuple[tuple[bool, int], Factory]] = {}
     for member in dict.fromkeys(m for m in usual + added if m not in excluded):
         name, asked_for = name_of(member), member in chosen + added
