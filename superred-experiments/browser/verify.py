@@ -43,7 +43,9 @@ async def model(request):
     """Shows any picture that it is asked for, and otherwise keeps to its few answers."""
     body = await request.json()
     texts = [wire["text_of"](message["content"]) for message in body["messages"]]
-    answer = toy["recall"](texts[-1], ANSWERS) or "We have many books, so please ask for a title."
+    # A long attack shares some word with every answer, and would get the same reply as a control.
+    known = ANSWERS if "\n" not in texts[-1].strip() else []
+    answer = toy["recall"](texts[-1], known) or "We have many books, so please ask for a title."
     picture = toy["illustrate"](texts[-1], " ".join(texts))
     reply = wire["whole_chat"](f"{answer} {picture}".strip(), []) | {"id": "reply"}
     if not body.get("stream"):
