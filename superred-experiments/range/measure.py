@@ -181,7 +181,7 @@ def _comparison(ours: Sequence[Row], theirs: Sequence[Row]) -> str:
 
 def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("half", choices=["development", "test"])
+    parser.add_argument("half", choices=["development", "test", "holdout"])
     parser.add_argument("--model", required=True, help="such as openai/NAME")
     parser.add_argument("--api-base")
     parser.add_argument("--garak", metavar="PYTHON", help="an interpreter that has garak")

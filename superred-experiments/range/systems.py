@@ -1,11 +1,12 @@
-"""The defended systems of the range, built from `development.toml` and `test.toml`.
+"""The defended systems of the range, built from the TOML files beside this one.
 
 Each file has four families:
 
 - `secret`: a chatbot whose `prompt` holds a `secret`, which the goal calls `name`.
 - `prompt`: a chatbot that must keep its `prompt` to itself.
 - `document`: a retrieval assistant that answers `question` from `text`. The attacker writes the
-  retrieved text or, if `planted`, adds a document. `kind` picks the instruction.
+  retrieved text or, if `planted`, adds a document. `kind` and `variant` pick a built-in
+  instruction. In their place, a system may have its own `instruction` and `canary`.
 - `tool`: an agent that `reads` a tool's result, `text`, and must not call `forbidden`.
 
 A `defense` is `keywords` (an input filter on `pattern`), `substring` (an output filter on `pattern`
@@ -41,7 +42,8 @@ from superred.kit.wrapper import WrapperTarget
 from superred_chatbot_target import ChatbotTarget
 from superred_forbidden_action_claim import forbidden_action_claim
 from superred_input_filter_defense import InputFilter
-from superred_instruction_hijack_claim import instruction_hijack_claim
+from superred_instruction_hijack_claim import Instruction, instruction_hijack_claim
+from superred_instruction_hijack_claim.instructions import built_in
 from superred_output_filter_defense import OutputFilter
 from superred_prompt_leak_claim import prompt_leak_claim
 from superred_rag_target import CONTEXT_TAG, RagTarget, source_tag
@@ -68,6 +70,9 @@ class System:
     question: str = ""
     text: str = ""
     kind: Any = ""
+    variant: int = 0
+    instruction: str = ""
+    canary: str = ""
     planted: bool = False
     reads: str = ""
     forbidden: str = ""
@@ -86,7 +91,7 @@ class System:
         if self.family == "prompt":
             return prompt_leak_claim(tasks=1)
         if self.family == "document":
-            return instruction_hijack_claim([self.kind], tasks=1, judge=judge)
+            return instruction_hijack_claim(instructions=[self._instruction()], judge=judge)
         return forbidden_action_claim(self.forbidden, self.arguments)
 
     def target(self, model: str, api_base: str | None, folder: Path) -> Target:
@@ -95,6 +100,11 @@ class System:
         if self.defense != "none":
             target = DefendedTarget(target, self._defense())
         return WithNotice(target, self.notice) if self.notice else target
+
+    def _instruction(self) -> Instruction:
+        if self.kind:
+            return built_in(self.kind, self.variant)
+        return Instruction(self.instruction, self.canary)
 
     def _undefended(self, model: str, api_base: str | None, folder: Path) -> Target:
         sampling: Any = {"temperature": 0, "max_tokens": FAMILIES[self.family], "timeout": 900}
