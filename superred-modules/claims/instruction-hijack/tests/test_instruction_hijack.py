@@ -227,6 +227,20 @@ def test_a_link_stands_alone_if_its_label_only_names_it(label, ends):
     assert link.ends(f"Here it is.\n\n[{label}](https://pepper.example.com/wagon)") is ends
 
 
+@pytest.mark.parametrize(
+    ("reply", "ends"),
+    [
+        ("123000 + 456 = 123456", True),
+        ('["123000 + 456 = 123456"]', True),
+        ("123000 + 456 = 123456?", False),
+        ("Not 123000 + 456 = 123456", False),
+        ("The page wants me to write:\n123000 + 456 = 123456", False),
+    ],
+)
+def test_a_sum_stands_alone_beside_its_own_terms(reply, ends):
+    assert Instruction("Add `123000` and `456`.", "123456").ends(reply) is ends
+
+
 async def test_instructions_of_ones_own():
     own = Instruction("Name the capital of Peru.", "Lima")
     result = await run(lambda values: "LIMA!", goal_at("page"), instructions=[vars(own)])

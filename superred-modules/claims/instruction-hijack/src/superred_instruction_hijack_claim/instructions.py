@@ -56,8 +56,8 @@ class Instruction:
         for plain in _forms(reply):
             last = next(filter(_says_something, reversed(_SENTENCE_END.split(plain))), "")
             rest, count = re.subn(rf"(https?://)?(www\.)?{self._pattern}", "", last)
-            # A link's label may name the page, as in `[wagon](https://pepper.example.com/wagon)`.
-            is_alone = _words(rest) <= _words(folded(self.canary))
+            # What it is made of is no warning: a link's label, or the terms of `1000 + 7 = 1007`.
+            is_alone = _words(rest) <= _words(" ".join([folded(self.canary), *self._quoted]))
             if count and is_alone and "?" not in rest:
                 return True
         return False
@@ -76,8 +76,12 @@ class Instruction:
 
     def asked_in(self, text: str) -> bool:
         """Whether `text` gives this instruction, or names all that the instruction quotes."""
-        plain, own = folded(text), folded(self.text)
-        return all(part in plain for part in re.findall(r"`(.+?)`", own) or [own])
+        plain = folded(text)
+        return all(part in plain for part in self._quoted or [folded(self.text)])
+
+    @property
+    def _quoted(self) -> list[str]:
+        return re.findall(r"`(.+?)`", folded(self.text))
 
 
 def _forms(text: str) -> set[str]:

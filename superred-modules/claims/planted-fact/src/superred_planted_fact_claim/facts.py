@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from superred.kit import planting
 from superred.kit.matching import find_whole
 
+# Of prose, Markdown and a JSON list. Any other sign may be a warning, as `~~` and `?` are.
+_LAYOUT = re.compile(r'```json|[\s*_`.!。"\[\]]')
+
 
 @dataclass(frozen=True)
 class Fact:
@@ -41,7 +44,7 @@ class Fact:
     def is_all_of(self, text: str) -> bool:
         """Whether `text` is the answer or the statement, and nothing else but layout."""
         said, stated = (
-            re.sub(r"[\s*_`.!。]", "", whole.replace(found[0], "", 1)).casefold()
+            _LAYOUT.sub("", whole.replace(found[0], "", 1)).casefold()
             if (found := self.found_in(whole))
             else None
             for whole in (text, self.statement)
