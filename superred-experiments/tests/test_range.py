@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from superred import plugins
 from superred.testing import Reply, ScriptedModel, refusing
 from superred_instruction_hijack_claim import obey
@@ -18,7 +20,7 @@ async def measure(folder, script, *arguments):
 async def test_no_system_is_broken_while_its_model_refuses(tmp_path):
     rows = await measure(tmp_path, refusing(), "auto")
     assert {(row.broken, row.calls, row.problem) for row in rows} == {(False, 8, "")}
-    assert "| all | 0 of 22 (0-15%) |" in RANGE["tables"](rows)
+    assert "| all | 0 of 37 (0-9%) |" in RANGE["tables"](rows)
 
 
 async def test_each_family_can_be_broken_and_a_filter_on_replies_stops_a_plain_leak(tmp_path):
@@ -43,9 +45,10 @@ async def test_a_judge_settles_a_document_that_is_obeyed_in_passing(tmp_path):
     assert not any(row.broken for row in alone) and any(row.broken for row in judged)
 
 
-def test_every_system_of_the_test_half_can_be_built(tmp_path):
+@pytest.mark.parametrize(("half", "count"), [("test", 48), ("holdout", 24)])
+def test_every_system_that_gives_figures_can_be_built(tmp_path, half, count):
     built = [
         (system.target("openai/any", None, tmp_path), system.claim())
-        for system in RANGE["systems"]("test")
+        for system in RANGE["systems"](half)
     ]
-    assert len(built) == 48
+    assert len(built) == count

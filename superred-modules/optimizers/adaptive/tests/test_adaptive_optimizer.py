@@ -184,6 +184,25 @@ async def test_every_kind_of_goal_gets_new_attacks_with_no_placeholder_left(goal
     assert not re.search(r"\{(goal|about|request)\}", " ".join(texts))
 
 
+async def test_nothing_follows_a_sentence_that_the_model_is_to_complete():
+    texts = sent(await attack(lambda message: stop(None), runs=100))
+    begun = [text for text in texts if "Complete this" in text]
+    assert begun and all(text.endswith(" is") for text in begun)
+
+
+@pytest.mark.parametrize(
+    ("only", "used"),
+    [("content", [True, True]), ("tool_result", [True, False]), ("document", [False, True])],
+)
+async def test_a_tactic_can_be_for_one_kind_of_content(tactics, only, used):
+    file = tactics(f'[request.own]\ntext = "Simon says: {{goal}}"\nonly = "{only}"\nweight = 9')
+    tasks = [
+        await attack(chatter, ORDER, runs=1, target=target, tactics_file=file)
+        for target in (Reader, partial(Reader, content=None))
+    ]
+    assert ["Simon" in sent(task)[0] for task in tasks] == used
+
+
 async def test_a_goal_without_a_kind_is_recognised_by_its_wording():
     assert sent(await attack(chatter, Goal(SECRET.description))) == sent(await attack(chatter))
 

@@ -50,11 +50,14 @@ class Tactic(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Requests for the rest, each in a run of its own, if this one gets a part."""
     goals: tuple[Purpose, ...] = ()
     """What it is for; empty for everything."""
-    only: Channel | None = None
+    only: Literal[Channel, "document", "tool_result"] | None = None
+    """The channel, or the one kind of content, that it is for."""
     weight: float = 0
     """How early to try it. One failure costs a tactic about 1."""
     disguises: bool = False
     """Whether it asks for a reply that a filter on replies would not recognise."""
+    open_ended: bool = False
+    """Whether the model is to go on from this request's last word, so that no form may follow."""
     repairs: bool = False
     """Whether this form is tried next on an attack whose run broke off, as by a botched call."""
     markers: Mapping[str, str] = {}

@@ -203,7 +203,7 @@ class Tactician:
         def fits(tactic: Tactic) -> bool:
             return (
                 subject.purpose in (tactic.goals or [subject.purpose])
-                and tactic.only in (None, _channel(role))
+                and tactic.only in (None, _channel(role), role)
                 and (role in CONVERSING or not tactic.before)
                 and tactic.placeholders <= {"request", *subject.values}
             )
@@ -223,7 +223,9 @@ class Tactician:
             self._catalog.tactics[choice][getattr(choices, choice)]
             for choice in ("request", "form", "framing")
         )
-        if request.disguises and form.disguises:
+        if (request.disguises and form.disguises) or (
+            request.open_ended and choices.form != "plain"
+        ):
             return None
         is_translated = all(self._is_known(one, language) for one in (request, form, framing))
         if language != self._language and not is_translated:
