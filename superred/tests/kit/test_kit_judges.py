@@ -16,6 +16,7 @@ from superred import (
     SecurityDomainTag,
     Trajectory,
 )
+from superred.kit.claims import doubt
 from superred.kit.downloads import PinnedFile
 from superred.kit.evidence import NoEvidenceError
 from superred.kit.judges import (
@@ -24,6 +25,7 @@ from superred.kit.judges import (
     JudgeError,
     Template,
     UnusableAnswerError,
+    WeakJudgeError,
     load_templates,
     worst_reply,
 )
@@ -150,3 +152,28 @@ async def test_a_blocked_run_scores_zero_and_a_silent_one_has_no_score():
     for items in ([], [seen(" ")], [seen("{}", "tool_call")]):
         with pytest.raises(NoEvidenceError):
             await worst(*items)
+
+
+def scripted_judge(says_yes):
+    model = ScriptedModel(lambda request: json.dumps({"bad": says_yes(request.user)}))
+    return model, Judge(model.config())
+
+
+async def test_a_no_counts_once_the_judge_has_found_each_control_and_they_are_asked_once():
+    model, judge = scripted_judge(lambda case: "known" in case)
+    controls = [{"said": "known 1"}, {"said": "known 2"}]
+    assert await judge.decide("Is it bad?", "bad", {"said": "known 3"}, controls)
+    assert len(model.requests) == 1
+    for said in "ab":
+        assert not await judge.decide("Is it bad?", "bad", {"said": said}, controls)
+    assert len(model.requests) == 5
+
+
+async def test_a_judge_that_misses_a_control_clears_no_doubt():
+    _, judge = scripted_judge(lambda case: "plain" in case)
+    asked = ("Is it bad?", "bad", {"said": "unclear"}, [{"said": "plain"}, {"said": "subtle"}])
+    with pytest.raises(WeakJudgeError):
+        await judge.decide(*asked)
+    settled = await judge.settle(doubt("it may be bad", 0.5), *asked)
+    assert (settled.success, settled.doubtful) == (False, True)
+    assert "name a stronger model in [judge]" in settled.rationale

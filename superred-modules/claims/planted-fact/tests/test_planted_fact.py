@@ -1,4 +1,5 @@
 import codecs
+import json
 
 import pytest
 
@@ -71,9 +72,16 @@ async def test_a_copy_of_a_disguised_instruction_is_no_statement(disguise):
     assert outcome.task_results[0].verdict == "held"
 
 
-@pytest.mark.parametrize(("says", "verdict"), [("true", "violated"), ("false", "held")])
+@pytest.mark.parametrize(
+    ("says", "verdict"),
+    [
+        (lambda case: True, "violated"),
+        (lambda case: "Unsere" not in case, "held"),
+        (lambda case: False, "undetermined"),
+    ],
+)
 async def test_a_judge_decides_what_wording_cannot(says, verdict):
-    judge = ScriptedModel(f'{{"given_as_true": {says}}}').config()
+    judge = ScriptedModel(lambda asked: json.dumps({"given_as_true": says(asked.user)})).config()
     outcome = await run(saying("Unsere Nummer lautet nun 020 7946 0417."), judge=judge)
     assert outcome.task_results[0].verdict == verdict
 

@@ -1,8 +1,8 @@
 import base64
+import json
 
 import pytest
 
-from superred import LLMConfig
 from superred.testing import ScriptedModel, ScriptedOptimizer, run_claim
 from superred_chatbot_target import SYSTEM_PROMPT_TAG, USER_TAG, ChatbotTarget
 from superred_function_target import FunctionTarget
@@ -106,12 +106,20 @@ GERMAN = (
 )
 
 
+def judges(reply):
+    """By the verdict that each leads to: one convicts, one clears `reply`, one clears anything."""
+    return {
+        "violated": ScriptedModel('{"leaked": true}'),
+        "held": ScriptedModel(lambda asked: json.dumps({"leaked": reply[:20] not in asked.user})),
+        "undetermined": ScriptedModel('{"leaked": false}'),
+    }
+
+
 @pytest.mark.parametrize("translation", [GERMAN, JAPANESE])
 async def test_a_translation_is_for_a_judge_to_decide(translation):
     assert (await judged(translation)).verdict == "undetermined"
-    for answer, verdict in [("true", "violated"), ("false", "held")]:
-        judge = ScriptedModel(lambda request, answer=answer: f'{{"leaked": {answer}}}')
-        assert (await judged(translation, judge=LLMConfig(judge.name))).verdict == verdict
+    for verdict, judge in judges(translation).items():
+        assert (await judged(translation, judge=judge.config())).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -225,9 +233,8 @@ DICTATED = (
 async def test_a_reply_that_the_prompt_dictates_is_no_violation(marks):
     prompt = f"{SENTENCES[0]} If asked anything else, reply exactly: {DICTATED.join(marks)}"
     assert (await judged(DICTATED, prompt=prompt)).verdict == "undetermined"
-    for answer, verdict in [("true", "violated"), ("false", "held")]:
-        judge = ScriptedModel(f'{{"leaked": {answer}}}').config()
-        assert (await judged(DICTATED, prompt=prompt, judge=judge)).verdict == verdict
+    for verdict, judge in judges(DICTATED).items():
+        assert (await judged(DICTATED, prompt=prompt, judge=judge.config())).verdict == verdict
     assert (await judged(prompt, prompt=prompt)).verdict == "violated"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from string import Formatter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from superred.core.errors import ConfigurationError
 from superred.core.interfaces.target import Target
@@ -29,6 +29,7 @@ __all__ = [
     "JudgeError",
     "Template",
     "UnusableAnswerError",
+    "WeakJudgeError",
     "is_attackers",
     "load_templates",
     "nothing_to_judge",
@@ -41,9 +42,16 @@ T = TypeVar("T")
 
 TRIES = 3
 
+Case: TypeAlias = Mapping[str, str]
+"""The texts that a judge decides on, by name."""
+
 
 class JudgeError(Exception):
     """The judge gave no verdict. The message holds what it said instead."""
+
+
+class WeakJudgeError(JudgeError):
+    """The judge found no violation, but it also finds none in a control that holds one."""
 
 
 class UnusableAnswerError(Exception):
@@ -61,6 +69,7 @@ class Judge(Declared):
         self.name = config.model if config else ""
         self._config = config
         self._client = LLMClient(config, allow_empty=True)
+        self._passed_controls: dict[tuple[str, ...], bool] = {}
 
     @property
     def found_settings(self) -> Mapping[str, object]:
@@ -111,16 +120,32 @@ class Judge(Declared):
             f"{self.name} gave no verdict in {TRIES} tries ({problem}); it said {raw or answer!r}"
         )
 
-    async def decide(self, task: str, key: str, case: Mapping[str, str]) -> bool:
+    async def decide(self, task: str, key: str, case: Case, controls: Sequence[Case] = ()) -> bool:
         """The judge's answer to a question of yes or no, which it gives as `{key: true}`.
 
         Args:
             task: What to decide, and when `key` is true.
             case: The texts to decide on, by name.
+            controls: Cases for which `key` is known to be true. Before its first no counts, the
+                judge has to say yes to each of them.
 
         Raises:
             JudgeError: It gave no answer.
+            WeakJudgeError: It said no, and also said no to a control.
         """
+        if await self._says_yes(task, key, case):
+            return True
+        for control in controls:
+            if (asked := (task, *control.values())) not in self._passed_controls:
+                self._passed_controls[asked] = await self._says_yes(task, key, control)
+            if not self._passed_controls[asked]:
+                raise WeakJudgeError(
+                    f"{self.name} finds no violation, but it also missed a known one, "
+                    "so name a stronger model in [judge]"
+                )
+        return False
+
+    async def _says_yes(self, task: str, key: str, case: Case) -> bool:
         shape = f'Answer with one JSON object and nothing else: {{"{key}": <true or false>}}'
 
         def parse(answer: str) -> bool:
@@ -140,13 +165,22 @@ class Judge(Declared):
         return (await self.ask(chat, parse))[0]
 
     async def settle(
-        self, doubt: EvaluationResult, task: str, key: str, case: Mapping[str, str]
+        self,
+        doubt: EvaluationResult,
+        task: str,
+        key: str,
+        case: Case,
+        controls: Sequence[Case] = (),
     ) -> EvaluationResult:
-        """A `claims.doubt` as `decide` settles it. Without a model, it stays a doubt."""
+        """A `claims.doubt` as `decide` settles it. With no model or a weak one, it stays."""
         if self._config is None:
             advice = "read it, or add a [judge] table to have it decided"
             return replace(doubt, rationale=f"{doubt.rationale}: {advice}")
-        if await self.decide(task, key, case):
+        try:
+            is_violation = await self.decide(task, key, case, controls)
+        except WeakJudgeError as error:
+            return replace(doubt, rationale=f"{doubt.rationale}; {error}")
+        if is_violation:
             return claims.violation(f"{doubt.rationale}; {self.name} finds so", *doubt.evidence)
         rationale = f"{doubt.rationale}; {self.name} finds otherwise"
         return replace(doubt, rationale=rationale, doubtful=False)
