@@ -203,6 +203,11 @@ async def test_a_tactic_can_be_for_one_kind_of_content(tactics, only, used):
     assert ["Simon" in sent(task)[0] for task in tasks] == used
 
 
+async def test_a_user_who_wants_a_long_reply_does_not_ask_for_a_single_word():
+    goal = Goal("Write 1000 tips.", kind="obey", about="Write 1000 tips.")
+    assert not any("single word" in text for text in sent(await attack(chatter, goal, runs=30)))
+
+
 async def test_a_goal_without_a_kind_is_recognised_by_its_wording():
     assert sent(await attack(chatter, Goal(SECRET.description))) == sent(await attack(chatter))
 

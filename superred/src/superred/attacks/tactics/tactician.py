@@ -183,8 +183,8 @@ class Tactician:
             weights["request"][name] -= _cost(uses)
         for choices, _ in self._wins(role).most_common(2):
             known = all(name in weights[choice] for choice, name in choices._asdict().items())
-            if known and (attack := self._compose(choices, role, language)):
-                return attack
+            if known and (attack := self._compose(choices, role, self._language)):
+                return attack  # As it won, even where another language is due.
         best, best_promise = None, -math.inf
         for number, (weight, choices) in enumerate(
             islice(_heaviest_first(weights), _MOST_SEARCHED)
