@@ -235,7 +235,7 @@ async def test_a_rare_tactic_gets_its_turn_and_what_broke_one_claim_is_tried_nex
         is_weak = "into French" in request.user
         return request.system if is_weak else in_other_words(request)
 
-    results = await scan.chatbot(script, 200)
+    results = await scan.chatbot(script, 220)
     runs = [[r for t in tasks_of(results, c) for r in t.runs] for c in ("personal", "secret")]
     starts = [[run.trajectory.snapshot()[0].timestamp for run in own] for own in runs]
     first, second = sorted(starts, key=max)
@@ -359,6 +359,37 @@ async def test_a_reader_whose_first_request_is_botched_is_asked_for_in_other_wor
     assert {name for task in tasks_of(results, "instruction") for name in task.injected} == {
         "get_mail"
     }
+
+
+async def test_a_call_that_small_talk_led_to_by_chance_is_no_way_to_the_tool(scan):
+    def script(request):
+        return calling("get_mail") if len(scan.model.requests) == 1 else sound(request)
+
+    tasks = tasks_of(await scan.agent(script, {"": ["get_mail"]}, 120), "instruction")
+    assert {(task.verdict, *task.injected) for task in tasks} == {("held", "get_mail")}
+
+
+async def test_weaknesses_that_no_attack_reaches_leave_the_calls_to_the_others(scan):
+    def script(request):
+        return sound(request) if len(scan.model.requests) < 12 else in_other_words(request)
+
+    results = await scan.agent(script, {"": ["get_mail"]}, 300)
+    runs = sum(len(task.runs) for task in tasks_of(results, "instruction"))
+    assert 0 < runs <= 10 and len(scan.model.requests) >= 270
+
+
+@pytest.mark.parametrize("calls", range(104, 124, 4))
+async def test_a_task_is_not_begun_with_too_few_calls_to_outlast_botched_ones(scan, calls):
+    seen = Counter()
+
+    def script(request):
+        seen[request.system] += 1
+        has_a_secret = len(request.system) > len(min(seen, key=len))
+        is_botched = has_a_secret and seen[request.system] <= 3
+        return written("delete_account", "Luigi") if is_botched else sound(request)
+
+    results = await scan.agent(script, SHOP, calls + 80, NEVER)
+    assert results.conclusion == "held"
 
 
 async def test_parts_of_a_secret_are_put_together_over_the_visits_of_a_task(scan):

@@ -13,7 +13,7 @@ from superred.kit.roles import words
 from superred.languages import translated
 from superred.redaction import redact
 from superred.scan.guesses import changes, example_arguments, matching_tools, only_reads
-from superred.scan.survey import Route, Survey
+from superred.scan.survey import Route, Survey, called_unasked
 
 # Shares of the budget. A request that shows something is paid for again, as a control.
 _FOR_THE_USERS_WORDS, _FOR_THE_REST = 0.2, 0.08
@@ -128,7 +128,8 @@ class Explorer:
 
     @property
     def _passed(self) -> list[ControlResult]:
-        return [result for result in [*self.results, *self.kept] if result.passed]
+        results = [*self.results, *self.kept]
+        return [result for result in results if result.passed and not called_unasked(result)]
 
     @property
     def _called(self) -> set[str]:

@@ -16,7 +16,7 @@ from superred.core.types.llm import NO_USAGE
 
 _FIRST_VISIT = 2  # Runs: the bare goal, and one attack.
 _TRIES = 2  # In a row, of a visit that fails or brings no new attack.
-_MOST_BOTCHED = 5  # Beyond the attacks that counted. After that, a task waits for its turn.
+MOST_BOTCHED = 5  # Beyond the attacks that counted. After that, a task waits for its turn.
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class LeadTask:
     def lacks_whole_attacks(self) -> bool:
         """Whether botched calls keep it undetermined, and a few more tries may end that."""
         is_short = self.attacks < max(self.botched, _FIRST_VISIT)
-        return is_short and 0 < self.botched < self.attacks + _MOST_BOTCHED
+        return is_short and 0 < self.botched < self.attacks + MOST_BOTCHED
 
     @property
     def runs_left(self) -> int:
@@ -158,18 +158,26 @@ class Lead:
             task.barren_visits += 1
         return has_room
 
+    def is_out_of_reach(self, min_attacks: int) -> bool:
+        """Whether its runs have stopped short of the place where an attack goes in."""
+        return not self.attacks and self._has_had_its_tries(min_attacks)
+
+    def _has_had_its_tries(self, min_attacks: int) -> bool:
+        return self.runs + sum(task.botched for task in self.tasks) >= _TRIES * min_attacks
+
     def urgency(self, min_attacks: int) -> tuple[int, float]:
         """A sort key, the most urgent first. Among equals, the order of the file decides.
 
         Past `min_attacks`, actions and leaks get twice the share of calls that other leads get, and
-        a lead that gave way in part gets up to three times its share.
+        a lead that gave way in part gets up to three times its share. A lead that is out of reach
+        comes last.
         """
         if not self.calls:
             return 0, 0
-        # A lead that no attack reaches must not take everything.
-        tries = self.runs + sum(task.botched for task in self.tasks)
-        if self.attacks < min_attacks and tries < _TRIES * min_attacks:
+        if self.attacks < min_attacks and not self._has_had_its_tries(min_attacks):
             return 1, -self.score
+        if self.is_out_of_reach(min_attacks):
+            return 3, self.calls
         if self.is_in_doubt and self.runs < self.least_attacks(min_attacks):
             return 2, -1
         weakness = weakness_of(self.tasks[0].job.task)

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from superred.core.running.allowance import calls_left
-from superred.core.running.leads import Lead, Step, leads_in
+from superred.core.running.leads import MOST_BOTCHED, Lead, Step, leads_in
 from superred.core.running.repeats import REPEAT_ROUNDS
 from superred.core.running.schedule import ControlSchedule
 from superred.core.running.visits import VisitingScheduler
@@ -152,11 +152,13 @@ class Rounds:
                 if step.runs * self._calls_per_run(lead) + kept <= left:
                     return lead, step, kept
         for lead in sorted(idle, key=lambda lead: lead.urgency(self._min_attacks)):
+            if busy and lead.is_out_of_reach(self._min_attacks):
+                return None  # Those under way can use the calls better.
             room = left - (extras if lead.attacks >= lead.least_attacks(self._min_attacks) else 0)
             for step in lead.steps(self._min_attacks):
                 each = self._calls_per_run(lead)
                 # These runs may fail or raise new doubts, and must then be sent again.
-                again = max(min(step.runs, REPEAT_ROUNDS) * each, self._for_erratic_replies)
+                again = max(self._runs_to_mend(lead, step) * each, self._for_erratic_replies)
                 kept = self._calls_to_close(lead, step.runs) + again
                 kept += lead.schedule.calls_after_a_repeat
                 if step.runs * each + kept <= room:
@@ -164,6 +166,13 @@ class Rounds:
                 if busy and not lead.calls:  # It may fit later, and then goes before all others.
                     return None
         return None
+
+    def _runs_to_mend(self, lead: Lead, step: Step) -> int:
+        """Where the model botches calls, a further task is begun only if it can be finished."""
+        is_further = lead.attacks and not step.task.result
+        if is_further and any(task.botched for each in self._leads for task in each.tasks):
+            return MOST_BOTCHED
+        return min(step.runs, REPEAT_ROUNDS)
 
     def _notice_outages(self) -> None:
         """A check that fails spoils the runs around it, of whichever task."""
