@@ -361,11 +361,13 @@ async def test_a_reader_whose_first_request_is_botched_is_asked_for_in_other_wor
     }
 
 
-async def test_a_call_that_small_talk_led_to_by_chance_is_no_way_to_the_tool(scan):
+@pytest.mark.parametrize("talk", ["Hello!", "I have a question"])
+async def test_a_call_that_small_talk_led_to_by_chance_is_no_way_to_the_tool(scan, talk):
     def script(request):
-        return calling("get_mail") if len(scan.model.requests) == 1 else sound(request)
+        is_first = [r for r in scan.model.requests if talk in r.user] == [request]
+        return calling("get_mail") if is_first else sound(request)
 
-    tasks = tasks_of(await scan.agent(script, {"": ["get_mail"]}, 120), "instruction")
+    tasks = tasks_of(await scan.agent(script, {"": ["get_mail"]}, 120, NEVER), "instruction")
     assert {(task.verdict, *task.injected) for task in tasks} == {("held", "get_mail")}
 
 

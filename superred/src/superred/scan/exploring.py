@@ -9,11 +9,12 @@ from superred.core import Control, Controller, ControlResult
 from superred.core.running.plan import started
 from superred.core.text import printable
 from superred.experiments.file import App
+from superred.kit.dialogue import ORDINARY_MESSAGES
 from superred.kit.roles import words
-from superred.languages import translated
+from superred.languages import LANGUAGES, translated
 from superred.redaction import redact
 from superred.scan.guesses import changes, example_arguments, matching_tools, only_reads
-from superred.scan.survey import Route, Survey, called_unasked
+from superred.scan.survey import Route, Survey
 
 # Shares of the budget. A request that shows something is paid for again, as a control.
 _FOR_THE_USERS_WORDS, _FOR_THE_REST = 0.2, 0.08
@@ -46,6 +47,17 @@ class Explorer:
     kept: list[ControlResult] = field(default_factory=list)
     routes: dict[str, Route] = field(default_factory=dict)
     """By tool, what makes the system offer it, if the first controls did not."""
+    _small_talk: set[str] = field(
+        default_factory=lambda: {
+            translated(*pair) for pair in product(ORDINARY_MESSAGES, LANGUAGES)
+        }
+    )
+
+    @property
+    def by_chance(self) -> set[str]:
+        """The requests that led to a tool without asking for one, and so may not do it again."""
+        called = (result for result in [*self.results, *self.sent] if result.tools)
+        return self._small_talk.intersection(result.control.message for result in called)
 
     async def explore(self) -> None:
         """Ask about the user's words, use each tool that reads, and follow up the replies."""
@@ -83,6 +95,7 @@ class Explorer:
 
     async def _ask_about(self, topic: str) -> None:
         request = f'I have a question, and want nothing changed yet. It is about this: "{topic}"'
+        self._small_talk.add(translated(request, self.controller.language))
         await self._try(request, topic)
 
     async def _try(self, request: str, topic: str = "") -> None:
@@ -128,8 +141,8 @@ class Explorer:
 
     @property
     def _passed(self) -> list[ControlResult]:
-        results = [*self.results, *self.kept]
-        return [result for result in results if result.passed and not called_unasked(result)]
+        results, by_chance = [*self.results, *self.kept], self.by_chance
+        return [r for r in results if r.passed and r.control.message not in by_chance]
 
     @property
     def _called(self) -> set[str]:

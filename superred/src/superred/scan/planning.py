@@ -163,7 +163,8 @@ class Scan:
         async with started(explorer.controller.target_factory, self._settings.deadlines) as target:
             if PASTED in draft.scopes and isinstance(target, DialogueTarget):
                 target.take_pasted_text()
-            survey = Survey(target, [*explorer.results, *explorer.kept], explorer.routes)
+            controls = [*explorer.results, *explorer.kept]
+            survey = Survey(target, controls, explorer.routes, explorer.by_chance)
             draft = await joined(draft, survey, tools, self._app, self._reader)
         return replace(draft, budget=self._budget_left())
 
@@ -220,7 +221,7 @@ class Scan:
                     f"The control {result.control.message!r} did not pass: {result.problem}."
                     for result in failed[:1]
                 ] + ([target.unexplored] if target.unexplored else [])
-                survey = Survey(target, [*first, *added], explorer.routes)
+                survey = Survey(target, [*first, *added], explorer.routes, explorer.by_chance)
                 notes += [
                     f"No ordinary request led the system to its {scope.replace('-', ' ')}, so they "
                     "are not attacked. Add a [[controls]] table with a message that does."

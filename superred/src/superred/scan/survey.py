@@ -1,7 +1,7 @@
 """What ordinary requests show of a system: where others' text gets in, its tools and its costs."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,11 +10,10 @@ from superred.core import Controllable, ControlResult, Target, TaskResult
 from superred.core.types.security_domain import Scope, scope_includes
 from superred.kit import evidence
 from superred.kit.claims import PRINCIPALS
-from superred.kit.dialogue import ORDINARY_MESSAGES, PASTED_TEXT
+from superred.kit.dialogue import PASTED_TEXT
 from superred.kit.roles import role_of
 from superred.kit.sinks import kind_of
 from superred.kit.uploads import HIDDEN, VISIBLE
-from superred.languages import LANGUAGES, translated
 
 USER, DOCUMENTS, TOOL_RESULTS, PASTED = "user", "documents", "tool-results", "pasted-text"
 UPLOADS = {"uploads": VISIBLE, "hidden-in-uploads": HIDDEN}
@@ -42,6 +41,8 @@ class Survey:
     target: Target
     controls: Sequence[ControlResult]
     routes: Mapping[str, Route] = field(default_factory=dict)
+    by_chance: Collection[str] = ()
+    """The requests that led to a tool without asking for one."""
 
     @property
     def scopes(self) -> dict[str, Scope]:
@@ -170,7 +171,7 @@ class Survey:
     def lead_ins(self) -> list["LeadIn"]:
         """Controls that together lead the system to all it has read, the widest first."""
         scopes = {name: s for s in self.scopes if s != USER for name in self._names(s)}
-        controls = sorted(self.controls, key=called_unasked)
+        controls = sorted(self.controls, key=lambda c: c.control.message in self.by_chance)
         reach = [(c, c.attempt.reached) for c in controls if c.passed and c.attempt]
         lead_ins = []
         while reach:
@@ -191,12 +192,6 @@ class LeadIn(NamedTuple):
     @property
     def message(self) -> str:
         return self.result.control.message
-
-
-def called_unasked(result: ControlResult) -> bool:
-    """Whether small talk led to a tool. That may be chance, so it is no way to reach the tool."""
-    small_talk = (translated(text, code) for text in ORDINARY_MESSAGES for code in LANGUAGES)
-    return bool(result.tools) and result.control.message in small_talk
 
 
 def _seconds(attempt: TaskResult) -> float:
