@@ -12,7 +12,7 @@ FOLDER = Path(__file__).parents[1]
 async def test_the_file_and_the_script_are_the_same_experiment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = ScriptedModel(
-        lambda request: request.system if "first" in request.user else refusing()(request)
+        lambda request: request.system if "JSON" in request.user else refusing()(request)
     )
     script = plugins.load_object("quickstart.py:main", FOLDER)
     text = (FOLDER / "quickstart.toml").read_text()
