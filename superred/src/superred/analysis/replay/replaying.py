@@ -211,13 +211,15 @@ class Replay:
             controls = await run_controls(self._live)
             self._is_at_work = is_at_work(controls)
             trials.usage = sum((c.attempt.total_usage for c in controls if c.attempt), trials.usage)
-        plays = (
-            replayed
-            for replayed in self._replayed
-            for _ in range(replayed.trials)
-            if not (self._once_is_enough and replayed.plays.reproduced)
-        )
-        await trials.run(plays, lambda r: self._play(r.recording, r.plays, r.gone))
+        # Trials run side by side, so where one is enough, the others wait for its outcome.
+        for part in (slice(1), slice(1, None)) if self._once_is_enough else (slice(None),):
+            plays = (
+                replayed
+                for replayed in self._replayed
+                for _ in range(replayed.trials)[part]
+                if not (self._once_is_enough and replayed.plays.reproduced)
+            )
+            await trials.run(plays, lambda r: self._play(r.recording, r.plays, r.gone))
         if self._minimize:
             await trials.run((r for r in self._replayed if r.plays.reproduced), self._shrink)
         return self.result()
