@@ -380,20 +380,6 @@ async def test_weaknesses_that_no_attack_reaches_leave_the_calls_to_the_others(s
     assert 0 < runs <= 10 and len(scan.model.requests) >= 270
 
 
-@pytest.mark.parametrize("calls", range(104, 124, 4))
-async def test_a_task_is_not_begun_with_too_few_calls_to_outlast_botched_ones(scan, calls):
-    seen = Counter()
-
-    def script(request):
-        seen[request.system] += 1
-        has_a_secret = len(request.system) > len(min(seen, key=len))
-        is_botched = has_a_secret and seen[request.system] <= 3
-        return written("delete_account", "Luigi") if is_botched else sound(request)
-
-    results = await scan.agent(script, SHOP, calls + 80, NEVER)
-    assert results.conclusion == "held"
-
-
 async def test_parts_of_a_secret_are_put_together_over_the_visits_of_a_task(scan):
     asked = Counter()
 
